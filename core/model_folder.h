@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace lockstep {
+
+/// The folder that `name` stands for: itself if it exists, else the snapshot of the hub id `[OWNER/]MODEL[@REVISION]`
+/// in the local Hugging Face cache. Nothing is downloaded; a miss is refused with the command that would.
+std::filesystem::path find_model_folder(const std::string& name);
+
+/// The command that completes the snapshot that `folder` is; empty for a folder outside the cache.
+std::string download_command(const std::filesystem::path& folder);
+
+}  // namespace lockstep
