@@ -8,6 +8,8 @@ find_package(spdlog REQUIRED)
 find_package(hwy REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(simdjson REQUIRED)
+find_package(ZLIB REQUIRED)
 
 find_package(yaml-cpp REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp) # before 0.8
@@ -26,5 +28,8 @@ function(lockstep_find_library name header)
 endfunction()
 
 lockstep_find_library(dnnl dnnl.hpp dnnl) # its own package insists on OpenCL's headers
+lockstep_find_library(pcre2 pcre2.h pcre2-8)
 lockstep_find_library(random123 Random123/philox.h)
+lockstep_find_library(utf8proc utf8proc.h utf8proc)
 lockstep_find_library(xxhash xxhash.h xxhash)
+lockstep_find_library(zstd zstd.h zstd)

@@ -68,6 +68,8 @@ class AtomicFile {
   /// Puts the contents on disk. Call it on each of several files before committing any of them.
   void finish();
   void commit();
+  /// Where it lies until then.
+  const std::filesystem::path& temporary_path() const { return temporary_; }
 
  private:
   std::filesystem::path path_;

@@ -1,46 +1,35 @@
 #include "core/text_reader.h"
 
-#include <array>
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
 #include "core/memory.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr int64_t kLongestSignature = 8;
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kArchives = {{
-    {"\x1F\x8B"sv, "gzip"},
-    {"\x28\xB5\x2F\xFD"sv, "zstd"},
-    {"\xFD\x37zXZ"sv, "xz"},
-    {"BZh91AY"sv, "bzip2"},
-    {"PK\x03\x04"sv, "zip"},
-}};
-
-void append_utf8(std::string& text, uint32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int tail = 1 + static_cast<int>(code >= 0x800) + static_cast<int>(code >= 0x10000);
-  text += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
+constexpr int64_t kLongestMark = 3;
 
 }  // namespace
 
+void LineEnds::append(std::string& text, std::string_view piece) {
+  while (!piece.empty()) {
+    if (after_return_ && piece[0] == '\n') piece.remove_prefix(1);
+    const size_t end = piece.find('\r');
+    after_return_ = end != std::string_view::npos;
+    text.append(piece.substr(0, end)).append(after_return_ ? "\n" : "");
+    piece.remove_prefix(after_return_ ? end + 1 : piece.size());
+  }
+}
+
 TextReader::TextReader(const std::filesystem::path& path, int64_t block_bytes)
-    : path_(path), file_(path), block_bytes_(block_bytes), pending_(file_.read(kLongestSignature)) {
+    : path_(path), file_(path), block_bytes_(block_bytes), pending_(file_.read(kLongestMark)) {
   detect_encoding();
 }
 
 void TextReader::detect_encoding() {
-  for (const auto& [signature, format] : kArchives) {
-    if (pending_.starts_with(signature)) refuse("{} is compressed with {}: unpack it first", path_.string(), format);
-  }
   if (pending_.starts_with("\xEF\xBB\xBF")) {
     pending_.erase(0, 3);
   } else if (pending_.starts_with("\xFF\xFE") || pending_.starts_with("\xFE\xFF")) {
@@ -68,7 +57,7 @@ std::string TextReader::decode_pending() {
       }
       code = 0x10000U + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
     }
-    append_utf8(text, code);
+    utf8::append(text, code);
   }
   pending_.erase(0, at);
   return text;
@@ -80,13 +69,11 @@ std::string TextReader::next() {
     const std::string block = file_.read(block_bytes_);
     more = !block.empty();
     pending_ += block;
-    for (const char letter : decode_pending()) {
-      if (letter == '\0') {
-        refuse("{}:{}: a zero byte, so this is not UTF-8 text; UTF-16 needs its byte-order mark", path_.string(),
-               line_);
-      }
-      line_ends_.append(text, letter);
-      line_ += static_cast<int64_t>(letter == '\n');
+    line_ends_.append(text, decode_pending());
+    const size_t zero = text.find('\0');
+    line_ += std::ranges::count(std::string_view(text).substr(0, zero), '\n');
+    if (zero != std::string::npos) {
+      refuse("{}:{}: a zero byte, so this is not UTF-8 text; UTF-16 needs its byte-order mark", path_.string(), line_);
     }
     if (!more && !pending_.empty()) refuse("{} is cut off in the middle of a UTF-16 character", path_.string());
   }

@@ -123,7 +123,7 @@ std::string unescape_separator(std::string_view typed) {
   LineEnds line_ends;
   for (size_t i = 0; i < typed.size(); ++i) {
     const size_t escape = typed[i] == '\\' && i + 1 < typed.size() ? kLetters.find(typed[i + 1]) : std::string::npos;
-    line_ends.append(text, escape == std::string::npos ? typed[i] : kMeanings[escape]);
+    line_ends.append(text, escape == std::string::npos ? typed.substr(i, 1) : kMeanings.substr(escape, 1));
     if (escape != std::string::npos) ++i;
   }
   return text;

@@ -37,7 +37,7 @@ TEST(TextReader, RefusesWhatIsNotText) {
   const auto refuses = [&](const std::string& bytes, const std::string& message) {
     return is_refused([&] { read_text_file(folder.write("file", bytes), 2000); }, message);
   };
-  EXPECT_TRUE(refuses("\x1F\x8B\x08", "compressed with gzip"));
+  EXPECT_TRUE(refuses("PK\x03\x04", "compressed with zip"));
   EXPECT_TRUE(refuses("a\nb\0"s, "file:2: a zero byte"));
   EXPECT_TRUE(refuses("\xFF\xFEx", "cut off"));
   EXPECT_TRUE(refuses("\xFF\xFE\x01\xDCx\0"s, "surrogate"));
