@@ -1,5 +1,13 @@
 lockstep_layer(data
-  SOURCES batches.cpp corpus.cpp documents.cpp indexed_corpus.cpp indexed_writer.cpp masks.cpp open_corpus.cpp
-          sampler.cpp tokenizer.cpp
+  SOURCES batches.cpp masks.cpp sampler.cpp
+          chunks.cpp corpus.cpp documents.cpp indexed_corpus.cpp indexed_writer.cpp input_files.cpp json.cpp
+          open_corpus.cpp records.cpp tokenizer.cpp tokenizer_record.cpp
+          chat/builtins.cpp chat/chat_format.cpp chat/expression.cpp chat/lexer.cpp chat/operators.cpp chat/template.cpp
+          chat/value.cpp
+          tokenizer/bpe.cpp tokenizer/bpe_tokenizer.cpp tokenizer/byte_tokenizer.cpp tokenizer/cut.cpp
+          tokenizer/decoder.cpp tokenizer/normalizer.cpp tokenizer/oniguruma.cpp tokenizer/pattern.cpp
+          tokenizer/pipeline.cpp tokenizer/pre_tokenizer.cpp tokenizer/settings.cpp tokenizer/steps.cpp
+          tokenizer/token_finder.cpp tokenizer/unicode.cpp tokenizer/vocabulary.cpp
   USES core
-  PRIVATE nlohmann_json::nlohmann_json external::xxhash)
+  PRIVATE external::pcre2 external::utf8proc external::xxhash nlohmann_json::nlohmann_json simdjson::simdjson
+          Threads::Threads)

@@ -33,6 +33,10 @@ int64_t Corpus::document_at(int64_t position) const {
   return candidates.begin;
 }
 
+void Corpus::read_response_flags(int64_t /*first*/, std::span<std::uint8_t> /*flags*/) const {
+  require(false, "{} has no responses", name_);
+}
+
 void Corpus::read_checked(int64_t first, std::span<int32_t> ids, int64_t vocab_size) const {
   std::vector<int64_t> wide(ids.size());
   read(first, wide);
@@ -63,6 +67,10 @@ std::string fingerprint(const Corpus& corpus) {
     values.resize(block.size());
     corpus.read(block.begin, values);
     mix(values);
+    if (!corpus.has_responses()) return;
+    std::vector<std::uint8_t> flags(block.size());
+    corpus.read_response_flags(block.begin, flags);
+    hash = XXH3_64bits_withSeed(flags.data(), flags.size(), hash);
   });
   visit_blocks({0, corpus.documents()}, int64_t{1} << 22, [&](Range block) {
     values.clear();

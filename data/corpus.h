@@ -16,7 +16,7 @@ class Corpus {
   /// As the user wrote it.
   const std::string& name() const { return name_; }
   /// Null if it is not known what made the tokens.
-  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+  const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
 
   virtual int64_t documents() const = 0;
   /// The position of a document's first token; for `documents()`, the number of tokens.
@@ -24,6 +24,14 @@ class Corpus {
   virtual void read(int64_t first, std::span<int64_t> ids) const = 0;
   /// Empty documents, whether they are stored or were dropped on reading.
   virtual int64_t empty_documents() const = 0;
+  /// JSONL records that were skipped on opening it.
+  virtual int64_t bad_records() const { return 0; }
+
+  /// Whether each document is an instruction example, of which only the responses are to be learnt.
+  virtual bool has_responses() const { return false; }
+  /// For each token from `first` on, 1 if it belongs to a response, which its closing token does, and else 0.
+  /// Only for a corpus that has responses.
+  virtual void read_response_flags(int64_t first, std::span<std::uint8_t> flags) const;
 
   int64_t tokens() const { return start_of(documents()); }
   int64_t document_at(int64_t position) const;
@@ -32,21 +40,21 @@ class Corpus {
   void read_checked(int64_t first, std::span<int32_t> ids, int64_t vocab_size) const;
 
  protected:
-  Corpus(std::string name, std::unique_ptr<Tokenizer> tokenizer)
+  Corpus(std::string name, std::shared_ptr<const Tokenizer> tokenizer)
       : name_(std::move(name)), tokenizer_(std::move(tokenizer)) {}
 
  private:
   std::string name_;
-  std::unique_ptr<Tokenizer> tokenizer_;
+  std::shared_ptr<const Tokenizer> tokenizer_;
 };
 
 /// Searches for ids outside the vocabulary: in all of `tokens` if they are at most `budget`, else in that many, in
 /// evenly spaced blocks.
 void check_vocabulary(const Corpus& corpus, Range tokens, int64_t vocab_size, int64_t budget);
 
-/// A hash by which ranks and jobs notice that their copies differ. It covers the counts, and tokens and document
-/// boundaries: all of them up to 2²⁴ tokens, evenly spaced blocks beyond. Checkpoints store it, so it must never
-/// change.
+/// A hash by which ranks and jobs notice that their copies differ. It covers the counts, and tokens, response flags and
+/// document boundaries: all of them up to 2²⁴ tokens, evenly spaced blocks beyond. Checkpoints store it, so it must
+/// never change.
 std::string fingerprint(const Corpus& corpus);
 
 }  // namespace lockstep

@@ -1,120 +1,145 @@
 #include "data/documents.h"
 
 #include <algorithm>
-#include <array>
-#include <nlohmann/json.hpp>
-#include <utility>
 
-#include "core/error.h"
-#include "core/function_ref.h"
-#include "core/memory.h"
+#include "core/host.h"
 #include "core/text_reader.h"
+#include "data/chunks.h"
+#include "data/ordered_pool.h"
+#include "data/records.h"
+#include "data/refusal.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kLongestRecord = kGiB;
+/// A chunk as tokens.
+struct EncodedChunk {
+  struct Item {
+    Record record;
+    int64_t line = 0;  ///< 0 in a text file
+    bool ends_document = true;
+    std::string fault = {};  ///< why it is a bad record
+  };
+  std::string path;
+  std::vector<Item> items;
+};
 
-/// Streams a file's text to `piece`, and calls `boundary` in place of each separator.
-void split_file(const std::filesystem::path& path, std::string_view separator,
-                FunctionRef<void(std::string_view)> piece, FunctionRef<void()> boundary) {
-  TextReader reader(path);
-  std::string window;
-  for (std::string block = reader.next(); !block.empty(); block = reader.next()) {
-    window += block;
-    std::string_view rest = window;
-    for (size_t at = 0; !separator.empty() && (at = rest.find(separator)) != std::string_view::npos;) {
-      piece(rest.substr(0, at));
-      boundary();
-      rest.remove_prefix(at + separator.size());
-    }
-    const size_t kept = std::min(rest.size(), separator.size());  // it may be the start of a separator
-    piece(rest.substr(0, rest.size() - kept));
-    window.erase(0, window.size() - kept);
-  }
-  piece(window);
+std::string place_of(const std::string& path, int64_t line) {
+  return line > 0 ? fmt::format("{}:{}", path, line) : path;
 }
 
-class DocumentBuilder {
+/// One thread's means to tokenize chunks.
+class ChunkEncoder {
  public:
-  DocumentBuilder(const Tokenizer& tokenizer, DocumentSink& sink) : tokenizer_(tokenizer), sink_(sink) {}
+  ChunkEncoder(const Tokenizer& tokenizer, const DocumentFormat& format)
+      : tokenizer_(tokenizer),
+        skips_(format.skip_bad_records),
+        begin_tokens_(tokenizer.begin_tokens()),
+        encoder_(tokenizer.make_encoder()),
+        records_(tokenizer, *encoder_, format.text_key) {}
 
-  bool is_open() const { return is_open_; }
-  int64_t skipped() const { return skipped_; }
-
-  void append(std::string_view text) {
-    if (text.empty()) return;
-    sink_.append(tokenizer_.encode(text));
-    is_open_ = true;
-  }
-
-  void end() {
-    if (!std::exchange(is_open_, false)) {
-      ++skipped_;
-      return;
+  EncodedChunk encode(const Chunk& chunk) {
+    EncodedChunk result{chunk.path};
+    for (const TextPiece& piece : chunk.pieces) {
+      result.items.push_back({in_place(chunk.path, [&] { return encode_piece(piece); }), 0, piece.ends_document});
     }
-    sink_.append(std::array{tokenizer_.eod_token()});
-    sink_.end_document();
+    std::string_view rest = chunk.lines;
+    for (int64_t number = chunk.first_line; !rest.empty(); ++number) {
+      std::string_view line = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+      if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // where files with byte-order marks were joined
+      if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
+      try {
+        result.items.push_back({records_.encode(line), number});
+      } catch (const NoChatFormat& error) {
+        refuse("{}: {}", place_of(chunk.path, number), error.what());
+      } catch (const InputError& error) {
+        result.items.push_back({.line = number, .fault = error.what()});
+        if (!skips_) break;
+      }
+    }
+    return result;
   }
 
  private:
+  Record encode_piece(const TextPiece& piece) {
+    Record record;
+    if (piece.text.empty() && piece.place == TextPlace::start) return record;
+    encoder_->encode(piece.text, piece.place, record.ids);
+    if (piece.place == TextPlace::start) insert_begin_tokens(begin_tokens_, record.ids, 0);
+    if (piece.ends_document) record.ids.push_back(tokenizer_.eod_token());
+    return record;
+  }
+
   const Tokenizer& tokenizer_;
-  DocumentSink& sink_;
-  bool is_open_ = false;
-  int64_t skipped_ = 0;
+  bool skips_;
+  std::vector<int32_t> begin_tokens_;
+  std::unique_ptr<Encoder> encoder_;
+  RecordEncoder records_;
 };
 
-std::string text_of_record(const std::string& line, const std::string& key, const std::string& where) {
-  if (line[line.find_first_not_of(" \t")] == '[') {
-    refuse("{}: this is a JSON array, but JSONL has one object a line; `jq -c '.[]'` converts it", where);
-  }
-  nlohmann::json record;
-  try {
-    record = nlohmann::json::parse(line);
-  } catch (const nlohmann::json::parse_error& error) {
-    refuse("{}: not a JSON object in UTF-8 on one line; it goes wrong at byte {}", where, error.byte);
-  } catch (const nlohmann::json::out_of_range&) {
-    refuse("{}: a number is too large for JSON", where);
-  }
-  if (!record.is_object()) refuse("{}: expected a JSON object, found a {}", where, record.type_name());
-  const auto text = record.find(key);
-  if (text == record.end()) {
-    std::string keys;
-    for (const auto& item : record.items()) keys += (keys.empty() ? "" : ", ") + item.key();
-    refuse("{}: the record has no field '{}', only: {}; name the right one as the text key", where, key, keys);
-  }
-  if (!text->is_string()) refuse("{}: the field '{}' is {}, not a string", where, key, text->type_name());
-  return text->get<std::string>();
-}
+/// Takes the chunks in order, feeds the sink, and counts.
+class Collector {
+ public:
+  Collector(DocumentSink& sink, const DocumentFormat& format) : sink_(sink), skips_(format.skip_bad_records) {}
 
-void read_jsonl(const std::filesystem::path& path, const std::string& key, DocumentBuilder& document) {
-  std::string line;
-  int64_t number = 1;
-  const auto where = [&] { return fmt::format("{}:{}", path.string(), number); };
-  const auto extend_line = [&](std::string_view piece) {
-    line += piece;
-    if (std::ssize(line) > kLongestRecord)
-      refuse("{}: a record is limited to {}", where(), format_bytes(kLongestRecord));
-  };
-  const auto end_line = [&] {
-    if (line.find_first_not_of(" \t\r") != std::string::npos) {
-      document.append(text_of_record(line, key, where()));
-      document.end();
+  void add(const EncodedChunk& chunk) {
+    for (const EncodedChunk::Item& item : chunk.items) {
+      if (!item.fault.empty()) {
+        add_bad_record(place_of(chunk.path, item.line) + ": " + item.fault);
+      } else if (item.record.ids.empty()) {
+        tally_.empty_documents += static_cast<int64_t>(item.ends_document);
+      } else {
+        check_kind(chunk.path, item);
+        write(item.record);
+        if (item.ends_document) sink_.end_document();
+      }
     }
-    line.clear();
-    ++number;
-  };
-  split_file(path, "\n", extend_line, end_line);
-  end_line();
-}
+  }
+
+  DocumentTally finish() const {
+    if (first_document_.empty() && tally_.bad_records > 0) {
+      refuse("none of the records can be used. The first is {}", tally_.first_bad_record);
+    }
+    return tally_;
+  }
+
+ private:
+  void add_bad_record(const std::string& message) {
+    if (!skips_) refuse("{}", message);
+    if (tally_.bad_records++ == 0) tally_.first_bad_record = message;
+  }
+
+  void check_kind(const std::string& path, const EncodedChunk::Item& item) {
+    const bool is_example = !item.record.stretch_ends.empty();
+    if (first_document_.empty()) {
+      first_document_ = place_of(path, item.line);
+      tally_.has_responses = is_example;
+    }
+    if (is_example == tally_.has_responses) return;
+    const std::string here = place_of(path, item.line);
+    refuse("{} is an instruction example, but {} is plain text; a dataset holds one kind, so keep them apart",
+           is_example ? here : first_document_, is_example ? first_document_ : here);
+  }
+
+  void write(const Record& record) {
+    tally_.hidden_examples += static_cast<int64_t>(record.hides_example);
+    if (record.stretch_ends.empty()) sink_.append(record.ids);
+    for (size_t i = 0; i < record.stretch_ends.size(); ++i) {
+      const Range stretch{i == 0 ? 0 : record.stretch_ends[i - 1], record.stretch_ends[i]};
+      sink_.append(std::span(record.ids).subspan(stretch.begin, stretch.size()));
+      sink_.end_sequence();
+      if (i % 2 == 1) tally_.response_tokens += stretch.size();
+    }
+  }
+
+  DocumentSink& sink_;
+  bool skips_;
+  DocumentTally tally_;
+  std::string first_document_;  ///< where it was
+};
 
 }  // namespace
-
-bool is_jsonl(const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
 
 std::string unescape_separator(std::string_view typed) {
   constexpr std::string_view kLetters = "nrt\\";
@@ -129,17 +154,31 @@ std::string unescape_separator(std::string_view typed) {
   return text;
 }
 
-int64_t tokenize_file(const std::filesystem::path& path, const DocumentFormat& format, const Tokenizer& tokenizer,
-                      DocumentSink& sink) {
-  DocumentBuilder document(tokenizer, sink);
-  if (is_jsonl(path)) {
-    read_jsonl(path, format.text_key, document);
-  } else {
-    split_file(
-        path, format.separator, [&](std::string_view piece) { document.append(piece); }, [&] { document.end(); });
-    if (document.is_open() || format.separator.empty()) document.end();
+DocumentTally tokenize_files(std::span<const std::filesystem::path> paths, const DocumentFormat& format,
+                             const Tokenizer& tokenizer, int threads, DocumentSink& sink,
+                             FunctionRef<void(const ReadProgress&)> report) {
+  Collector collector(sink, format);
+  std::vector<std::unique_ptr<ChunkEncoder>> encoders(threads);
+  OrderedPool<EncodedChunk> pool(threads, [&](const EncodedChunk& chunk) { collector.add(chunk); });
+  const auto deliver = [&](Chunk chunk) {
+    pool.add(OrderedPool<EncodedChunk>::Task([&, work = std::move(chunk)](int thread) {
+      if (!encoders[thread]) encoders[thread] = std::make_unique<ChunkEncoder>(tokenizer, format);
+      return encoders[thread]->encode(work);
+    }));
+  };
+  ChunkReader reader(format, tokenizer, deliver, report);
+  try {
+    for (const std::filesystem::path& path : paths) reader.read(path);
+  } catch (const InputError&) {
+    pool.finish();  // a fault in an earlier chunk comes first, however many threads there are
+    throw;
   }
-  return document.skipped();
+  pool.finish();
+  return collector.finish();
+}
+
+int tokenizing_threads() {
+  return std::max(1, std::min(static_cast<int>(allowed_cores().size()), usable_core_count()));
 }
 
 }  // namespace lockstep

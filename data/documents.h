@@ -5,13 +5,15 @@
 #include <span>
 #include <string>
 
+#include "core/function_ref.h"
 #include "data/tokenizer.h"
 
 namespace lockstep {
 
 struct DocumentFormat {
-  std::string separator;  ///< ends a document in a text file, and is dropped; empty: the file is one document
-  std::string text_key;   ///< a JSONL record's field that holds the document
+  std::string separator;          ///< ends a document in a text file, and is dropped; empty: the file is one document
+  std::string text_key;           ///< a JSONL record's field that holds the document
+  bool skip_bad_records = false;  ///< count a JSONL record that cannot be used, instead of refusing the file
 };
 
 /// Receives documents a piece at a time, so that none has to fit in memory.
@@ -19,19 +21,37 @@ class DocumentSink {
  public:
   virtual ~DocumentSink() = default;
   virtual void append(std::span<const int32_t> ids) = 0;
+  /// Comes after each stretch of an instruction example: context, response, context and so on.
+  virtual void end_sequence() = 0;
   virtual void end_document() = 0;
 };
 
-/// Whether the file's name says that it has one JSON record a line.
-bool is_jsonl(const std::filesystem::path& path);
+/// How much has been read so far.
+struct ReadProgress {
+  int64_t file_bytes = 0;
+  int64_t text_bytes = 0;  ///< after unpacking
+};
+
+struct DocumentTally {
+  bool has_responses = false;  ///< the documents are instruction examples
+  int64_t response_tokens = 0;
+  int64_t empty_documents = 0;  ///< they are skipped
+  int64_t hidden_examples = 0;  ///< records that were read as text, but have an example's keys too
+  int64_t bad_records = 0;
+  std::string first_bad_record;  ///< its file, line and fault
+};
 
 /// Turns \n, \t and \\ into those characters, because a separator is hard to type on a command line otherwise.
 /// Its line ends become LF, as the files' do.
 std::string unescape_separator(std::string_view typed);
 
-/// Feeds `sink` the file's documents, each closed by the end-of-document token.
-/// Returns how many were empty, and therefore skipped.
-int64_t tokenize_file(const std::filesystem::path& path, const DocumentFormat& format, const Tokenizer& tokenizer,
-                      DocumentSink& sink);
+/// Feeds `sink` the files' documents, in order and on the calling thread. Nothing but the speed depends on `threads`.
+/// Plain text and instruction examples together are refused, and so are bad records with nothing else.
+DocumentTally tokenize_files(std::span<const std::filesystem::path> paths, const DocumentFormat& format,
+                             const Tokenizer& tokenizer, int threads, DocumentSink& sink,
+                             FunctionRef<void(const ReadProgress&)> report);
+
+/// The cores that this process may use.
+int tokenizing_threads();
 
 }  // namespace lockstep

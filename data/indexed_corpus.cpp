@@ -1,17 +1,19 @@
 #include "data/indexed_corpus.h"
 
+#include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/text_reader.h"
 #include "data/indexed_format.h"
+#include "data/tokenizer_record.h"
 
 namespace lockstep {
 namespace {
 
 using namespace indexed_format;
+
+constexpr int64_t kLargestTokenFile = int64_t{1} << 62;
 
 template <class T>
 T element(const std::byte* array, int64_t index) {
@@ -51,22 +53,13 @@ IdCodec codec_of(IdType type, const std::string& path) {
   refuse("{}: its type code {} is not an integer type, so it holds no token ids", path, static_cast<int>(type));
 }
 
-std::unique_ptr<Tokenizer> recorded_tokenizer(const std::string& prefix) {
-  const std::string path = tokenizer_path(prefix);
-  if (!std::filesystem::exists(path)) return nullptr;
-  try {
-    const nlohmann::json record = nlohmann::json::parse(read_text_file(path, kMiB));
-    if (record.at("format") != kTokenizerRecordVersion) refuse("{} was written by a later version of Lockstep", path);
-    return make_tokenizer(record.at("tokenizer").get<std::string>());
-  } catch (const nlohmann::json::exception&) {
-    refuse("{} is not a record written by `lockstep prepare`; remove it, and set model.vocab_size instead", path);
-  }
-}
-
 class IndexedCorpus : public Corpus {
  public:
-  explicit IndexedCorpus(const std::string& prefix)
-      : Corpus(prefix, recorded_tokenizer(prefix)), index_(index_path(prefix)), ids_(tokens_path(prefix)) {
+  IndexedCorpus(const std::string& prefix, const TokenizerRecord& record)
+      : Corpus(prefix, record.tokenizer),
+        has_responses_(record.has_responses),
+        index_(index_path(prefix)),
+        ids_(tokens_path(prefix)) {
     read_header();
     check_sequences();
     check_documents();
@@ -75,9 +68,9 @@ class IndexedCorpus : public Corpus {
   int64_t documents() const override { return documents_; }
   int64_t empty_documents() const override { return empty_documents_; }
 
+  bool has_responses() const override { return has_responses_; }
   int64_t start_of(int64_t document) const override {
-    const auto sequence = element<int64_t>(boundaries_, document);
-    return (sequence == sequences_ ? std::ssize(ids_.bytes()) : element<int64_t>(offsets_, sequence)) / codec_.width;
+    return start_of_sequence(element<int64_t>(boundaries_, document));
   }
 
   void read(int64_t first, std::span<int64_t> ids) const override {
@@ -85,7 +78,23 @@ class IndexedCorpus : public Corpus {
     codec_.read(ids_.bytes().data(), first, ids);
   }
 
+  void read_response_flags(int64_t first, std::span<std::uint8_t> flags) const override {
+    const Range wanted{first, first + std::ssize(flags)};
+    require(has_responses_ && first >= 0 && wanted.end <= tokens(), "{} has no flag {}", name(), wanted.end - 1);
+    for (int64_t document = document_at(first); document < documents_ && start_of(document) < wanted.end; ++document) {
+      const Range sequences{element<int64_t>(boundaries_, document), element<int64_t>(boundaries_, document + 1)};
+      for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+        const Range part = wanted.overlap({start_of_sequence(sequence), start_of_sequence(sequence + 1)});
+        if (part.size() > 0) std::fill_n(&flags[part.begin - first], part.size(), (sequence - sequences.begin) % 2);
+      }
+    }
+  }
+
  private:
+  int64_t start_of_sequence(int64_t sequence) const {
+    return (sequence == sequences_ ? std::ssize(ids_.bytes()) : element<int64_t>(offsets_, sequence)) / codec_.width;
+  }
+
   void read_header() {
     const std::string path = index_path(name());
     const std::span<const std::byte> bytes = index_.bytes();
@@ -119,6 +128,8 @@ class IndexedCorpus : public Corpus {
         refuse("{} is damaged: sequence {} does not follow the one before it", index_path(name()), sequence);
       }
       end += length * codec_.width;
+      if (end > kLargestTokenFile)
+        refuse("{} describes over 2⁶² bytes of tokens, which is the limit", index_path(name()));
     }
     const int64_t size = std::ssize(ids_.bytes());
     if (size != end) {
@@ -140,6 +151,7 @@ class IndexedCorpus : public Corpus {
     }
   }
 
+  bool has_responses_;
   MappedFile index_;
   MappedFile ids_;
   IdCodec codec_;
@@ -154,7 +166,7 @@ class IndexedCorpus : public Corpus {
 }  // namespace
 
 std::unique_ptr<Corpus> open_indexed_corpus(const std::string& prefix) {
-  return std::make_unique<IndexedCorpus>(prefix);
+  return std::make_unique<IndexedCorpus>(prefix, read_tokenizer_record(prefix));
 }
 
 }  // namespace lockstep

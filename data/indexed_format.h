@@ -1,7 +1,8 @@
-// Megatron-LM's indexed dataset, PREFIX.bin and PREFIX.idx, and our PREFIX.tokenizer.json beside it.
-// docs/data.md describes all three. Numbers are little-endian and not aligned.
+// Megatron-LM's indexed dataset, PREFIX.bin and PREFIX.idx, and our record of its tokenizer beside it.
+// docs/data.md describes them. Numbers are little-endian and not aligned.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <string>
 #include <string_view>
@@ -14,7 +15,7 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::string_view kMagic{"MMIDIDX\0\0", 9};
 inline constexpr uint64_t kVersion = 1;
-inline constexpr int kTokenizerRecordVersion = 1;
+inline constexpr int kTokenizerRecordVersion = 2;
 
 /// Codes 6 and 7 are floating-point types, which hold no tokens.
 enum class IdType : std::uint8_t { uint8 = 1, int8 = 2, int16 = 3, int32 = 4, int64 = 5, uint16 = 8 };
@@ -31,5 +32,9 @@ struct [[gnu::packed]] Header {
 inline std::string tokens_path(const std::string& prefix) { return prefix + ".bin"; }
 inline std::string index_path(const std::string& prefix) { return prefix + ".idx"; }
 inline std::string tokenizer_path(const std::string& prefix) { return prefix + ".tokenizer.json"; }
+inline std::string tokenizer_files_path(const std::string& prefix) { return prefix + ".tokenizer.files"; }
+inline std::array<std::string, 4> all_paths(const std::string& prefix) {
+  return {tokens_path(prefix), index_path(prefix), tokenizer_path(prefix), tokenizer_files_path(prefix)};
+}
 
 }  // namespace lockstep::indexed_format

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
+#include <list>
 #include <utility>
 
 #include "core/error.h"
+#include "data/tokenizer_record.h"
 
 namespace lockstep {
 
@@ -15,7 +16,11 @@ IndexedWriter::IndexedWriter(std::string prefix, int64_t vocab_size)
     : prefix_(std::move(prefix)),
       vocab_size_(vocab_size),
       id_type_(vocab_size <= 65536 ? IdType::uint16 : IdType::int32),
-      ids_(tokens_path(prefix_)) {}
+      ids_(tokens_path(prefix_)),
+      lengths_(index_path(prefix_)),
+      boundaries_(index_path(prefix_)) {
+  boundaries_.push_back(0);
+}
 
 void IndexedWriter::append(std::span<const int32_t> ids) {
   require(std::ranges::all_of(ids, [this](int32_t id) { return id >= 0 && id < vocab_size_; }),
@@ -35,40 +40,46 @@ void IndexedWriter::end_sequence() { lengths_.push_back(static_cast<int32_t>(std
 
 void IndexedWriter::end_document() {
   if (open_length_ > 0) end_sequence();
-  boundaries_.push_back(std::ssize(lengths_));
+  boundaries_.push_back(lengths_.size());
 }
 
-void IndexedWriter::commit(const Tokenizer* tokenizer) {
+void IndexedWriter::commit(const Tokenizer* tokenizer, bool has_responses) {
   AtomicFile index(index_path(prefix_));
   write_index(index);
   index.finish();
   ids_.finish();
-  std::optional<AtomicFile> record;
+  std::list<AtomicFile> records;
   if (tokenizer != nullptr) {
-    record.emplace(tokenizer_path(prefix_));
-    record->write(nlohmann::json{{"format", kTokenizerRecordVersion}, {"tokenizer", tokenizer->name()}}.dump() + "\n");
-    record->finish();
+    for (const auto& [path, text] : tokenizer_record_files(prefix_, *tokenizer, has_responses)) {
+      records.emplace_back(path).write(text);
+      records.back().finish();
+    }
   }
   // The index goes first and comes back last, so that no reader ever pairs it with another dataset's tokens.
   std::filesystem::remove(index_path(prefix_));
   std::filesystem::remove(tokenizer_path(prefix_));
+  std::filesystem::remove(tokenizer_files_path(prefix_));
   ids_.commit();
-  if (record) record->commit();
+  for (AtomicFile& record : records) record.commit();
   index.commit();
 }
 
-void IndexedWriter::write_index(AtomicFile& file) const {
-  Header header{
-      .version = kVersion, .id_type = id_type_, .sequences = lengths_.size(), .boundaries = boundaries_.size()};
+void IndexedWriter::write_index(AtomicFile& file) {
+  Header header{.version = kVersion,
+                .id_type = id_type_,
+                .sequences = static_cast<uint64_t>(lengths_.size()),
+                .boundaries = static_cast<uint64_t>(boundaries_.size())};
   kMagic.copy(header.magic, sizeof(header.magic));
   file.write(std::as_bytes(std::span(&header, 1)));
-  file.write(std::as_bytes(std::span(lengths_)));
+  lengths_.for_each_block([&](std::span<const int32_t> lengths) { file.write(std::as_bytes(lengths)); });
   int64_t offset = 0;
-  for (const int64_t length : lengths_) {
-    file.write(std::as_bytes(std::span(&offset, 1)));
-    offset += length * (id_type_ == IdType::uint16 ? 2 : 4);
-  }
-  file.write(std::as_bytes(std::span(boundaries_)));
+  lengths_.for_each_block([&](std::span<const int32_t> lengths) {
+    for (const int64_t length : lengths) {
+      file.write(std::as_bytes(std::span(&offset, 1)));
+      offset += length * (id_type_ == IdType::uint16 ? 2 : 4);
+    }
+  });
+  boundaries_.for_each_block([&](std::span<const int64_t> boundaries) { file.write(std::as_bytes(boundaries)); });
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include "core/memory.h"
 #include "data/indexed_corpus.h"
 #include "data/indexed_format.h"
+#include "data/input_files.h"
 
 namespace lockstep {
 namespace {
@@ -13,33 +14,60 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLargestTextFile = kGiB;
+constexpr int kMostThreads = 8;  ///< every rank on the host is doing the same
 
+/// `Id` is wide enough for the tokenizer's vocabulary.
+template <class Id>
 class TextCorpus : public Corpus, private DocumentSink {
  public:
-  TextCorpus(const std::string& path, const DocumentFormat& format) : Corpus(path, make_tokenizer("bytes")) {
+  TextCorpus(const std::string& path, const DocumentFormat& format, std::shared_ptr<const Tokenizer> for_text)
+      : Corpus(path, std::move(for_text)) {
+    const auto check_size = [&](int64_t bytes) {
+      if (bytes <= kLargestTextFile) return;
+      refuse(
+          "{} has over {} of text, which is the limit, because every rank would hold it in memory. Run `lockstep "
+          "prepare` on it first",
+          path, format_bytes(kLargestTextFile));
+    };
     const auto bytes = static_cast<int64_t>(fs::file_size(path));
-    if (bytes > kLargestTextFile) {
-      refuse("{} is {}, and every rank would hold it in memory; the limit is {}. Run `lockstep prepare` on it first",
-             path, format_bytes(bytes), format_bytes(kLargestTextFile));
-    }
-    ids_.reserve(bytes + 1);
-    skipped_ = tokenize_file(path, format, *tokenizer(), *this);
+    check_size(bytes);
+    ids_.reserve(tokenizer()->takes_any_bytes() ? bytes + 1 : bytes / 3);
+    tally_ =
+        tokenize_files(std::array{fs::path(path)}, format, *tokenizer(), std::min(tokenizing_threads(), kMostThreads),
+                       *this, [&](const ReadProgress& progress) { check_size(progress.text_bytes); });
   }
 
   int64_t documents() const override { return std::ssize(starts_) - 1; }
   int64_t start_of(int64_t document) const override { return starts_.at(document); }
-  int64_t empty_documents() const override { return skipped_; }
+  int64_t empty_documents() const override { return tally_.empty_documents; }
+  int64_t bad_records() const override { return tally_.bad_records; }
+  bool has_responses() const override { return tally_.has_responses; }
+
   void read(int64_t first, std::span<int64_t> ids) const override {
     std::copy_n(ids_.begin() + first, ids.size(), ids.begin());
+  }
+  void read_response_flags(int64_t first, std::span<std::uint8_t> flags) const override {
+    const int64_t end = first + std::ssize(flags);
+    require(has_responses() && first >= 0 && end <= std::ssize(flags_), "{} has no flag {}", name(), end - 1);
+    std::copy_n(flags_.begin() + first, flags.size(), flags.begin());
   }
 
  private:
   void append(std::span<const int32_t> ids) override { ids_.insert(ids_.end(), ids.begin(), ids.end()); }
-  void end_document() override { starts_.push_back(std::ssize(ids_)); }
+  void end_sequence() override {
+    flags_.resize(ids_.size(), is_in_response_);
+    is_in_response_ = !is_in_response_;
+  }
+  void end_document() override {
+    starts_.push_back(std::ssize(ids_));
+    is_in_response_ = false;
+  }
 
-  std::vector<uint16_t> ids_;
+  std::vector<Id> ids_;
+  std::vector<bool> flags_;
   std::vector<int64_t> starts_{0};
-  int64_t skipped_ = 0;
+  bool is_in_response_ = false;
+  DocumentTally tally_;
 };
 
 /// False for a path that cannot be examined, too; opening it will say why.
@@ -71,9 +99,12 @@ CorpusKind kind_of_corpus(const std::string& path) {
          indexed_format::index_path(prefix), fs::path(path).is_relative() ? " in " + fs::current_path().string() : "");
 }
 
-std::unique_ptr<Corpus> open_corpus(const std::string& path, const DocumentFormat& format) {
+std::unique_ptr<Corpus> open_corpus(const std::string& path, const DocumentFormat& format,
+                                    std::shared_ptr<const Tokenizer> for_text) {
   if (kind_of_corpus(path) == CorpusKind::indexed) return open_indexed_corpus(prefix_of(path));
-  return std::make_unique<TextCorpus>(path, format);
+  if (!for_text) for_text = make_tokenizer("bytes");
+  if (for_text->vocab_size() <= 65536) return std::make_unique<TextCorpus<uint16_t>>(path, format, std::move(for_text));
+  return std::make_unique<TextCorpus<int32_t>>(path, format, std::move(for_text));
 }
 
 }  // namespace lockstep

@@ -15,6 +15,8 @@ struct PrepareArguments {
   std::string tokenizer = "bytes";
   std::string separator;
   std::string text_key;  ///< empty: the default
+  bool skip_bad_records = false;
+  int threads = 0;  ///< 0: one for each core
 };
 int prepare_command(const PrepareArguments& arguments);
 

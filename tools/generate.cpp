@@ -82,7 +82,7 @@ int generate_command(const GenerateArguments& arguments) {
     together(job, [&] { sampling = sampling_of(arguments); });
     const Checkpoint checkpoint = find_weights(arguments.model, job, log);
     Config config;
-    std::unique_ptr<Tokenizer> tokenizer;
+    std::shared_ptr<const Tokenizer> tokenizer;
     std::vector<int32_t> prompt;
     together(job, [&] {
       if (checkpoint.manifest().tokenizer.empty()) {

@@ -17,11 +17,18 @@ constexpr const char* kOverridesHelp = "section.key=value; `lockstep keys` lists
 
 CLI::App* add_prepare(CLI::App& app, PrepareArguments& arguments) {
   CLI::App* command = app.add_subcommand("prepare", "Tokenize text or JSONL files into PREFIX.bin and PREFIX.idx");
-  command->add_option("input", arguments.inputs, "Text files, or JSONL files (*.jsonl)")->required();
+  command
+      ->add_option("input", arguments.inputs, "Text or JSONL (*.jsonl) files, also as .gz or .zst, or folders of them")
+      ->required();
   command->add_option("--output", arguments.output, "The dataset's PREFIX")->required();
-  command->add_option("--tokenizer", arguments.tokenizer, "The tokenizer")->capture_default_str();
+  command->add_option("--tokenizer", arguments.tokenizer, "bytes, or a Hugging Face model's folder or hub id")
+      ->capture_default_str();
   command->add_option("--separator", arguments.separator, "The text that ends a document; else a text file is one");
   command->add_option("--text-key", arguments.text_key, "The JSONL field that holds the document (text)");
+  command->add_flag("--skip-bad-records", arguments.skip_bad_records,
+                    "Count JSONL records that cannot be used, and go on");
+  command->add_option("--threads", arguments.threads, "For tokenizing; else one for each core")
+      ->check(CLI::Range(1, 1024));
   command->footer(R"(Example: lockstep prepare stories.txt --separator '\n\n' --output datasets/stories)");
   return command;
 }

@@ -33,7 +33,7 @@ void check_format_keys(const Config& config) {
 }
 
 void resolve_vocabulary(Config& config, const Corpus& corpus) {
-  const Tokenizer* tokenizer = corpus.tokenizer();
+  const Tokenizer* tokenizer = corpus.tokenizer().get();
   DataConfig& data = config.data;
   if (tokenizer != nullptr) {
     if (!config.is_given("model.vocab_size")) config.model.vocab_size = tokenizer->vocab_size();
@@ -72,7 +72,7 @@ void doubt_eod_token(const Config& config, const Corpus& corpus, Log& log) {
 
 /// Collective. Each rank reads its share of the tokens, or as many as take a second or two.
 void check_tokens(const Config& config, const Corpus& corpus, Job& job, Log& log) {
-  const Tokenizer* tokenizer = corpus.tokenizer();
+  const Tokenizer* tokenizer = corpus.tokenizer().get();
   const bool is_vouched_for = tokenizer != nullptr && tokenizer->vocab_size() <= config.model.vocab_size;
   const int64_t budget = int64_t{1} << (is_vouched_for ? 24 : 30);
   together(job,

@@ -20,7 +20,7 @@ class RunData {
   const DataHistory& history() const { return history_; }
 
   /// Null if it is not known.
-  const Tokenizer* tokenizer() const { return train_corpus_->tokenizer(); }
+  const Tokenizer* tokenizer() const { return train_corpus_->tokenizer().get(); }
 
   /// The ramps change it.
   BatchShape shape_of(int64_t step) const;

@@ -133,7 +133,7 @@ TEST_F(ProgramTest, AFailedPrepareLeavesTheOldDataset) {
   expect_refusal("lockstep prepare empty.txt --output sets/a", "there is no text in empty.txt");
   expect_refusal("lockstep prepare none.txt --output sets/a", "cannot read none.txt");
   expect_refusal("lockstep prepare sets/a.bin --output sets/a", "would overwrite the input");
-  expect_refusal("lockstep prepare text.txt --output sets/a --tokenizer gpt2", "unknown tokenizer");
+  expect_refusal("lockstep prepare text.txt --output sets/a --tokenizer nobody/nothing", "hf download nobody/nothing");
   expect_refusal("lockstep prepare text.txt --output sets/a --text-key body", "only to JSONL");
   EXPECT_EQ(succeed("cmp sets/a.bin before.bin && ls sets").out, "a.bin\na.idx\na.tokenizer.json\n");
 }

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace lockstep {
+
+/// One turn of a conversation, in UTF-8.
+struct Message {
+  std::string role;  ///< "system", "user" or "assistant"
+  std::string content;
+  std::map<std::string, std::string> other_fields = {};  ///< that a template may read, such as "reasoning_content"
+};
+
+}  // namespace lockstep

@@ -1,0 +1,212 @@
+#include "data/chat/template.h"
+
+#include "data/chat/expression.h"
+
+namespace lockstep::jinja {
+namespace {
+
+using Flow = Template::Flow;
+using Statement = Template::Statement;
+
+constexpr int kDeepest = 64;
+
+Value loop_variable(const List& items, int64_t index) {
+  const int64_t length = std::ssize(items);
+  return Value::mapping({{"index0", Value::integer(index)},
+                         {"index", Value::integer(index + 1)},
+                         {"first", Value::boolean(index == 0)},
+                         {"last", Value::boolean(index + 1 == length)},
+                         {"length", Value::integer(length)},
+                         {"revindex", Value::integer(length - index)},
+                         {"revindex0", Value::integer(length - index - 1)},
+                         {"previtem", index > 0 ? items[index - 1] : Value()},
+                         {"nextitem", index + 1 < length ? items[index + 1] : Value()}});
+}
+
+struct Loop {
+  std::vector<std::string> names;
+  Expression source;
+  Expression condition;  ///< may be empty
+  Statement body;
+
+  void bind(Scope& scope, const Value& item) const {
+    scope.charge(64);
+    const List parts = names.size() == 1 ? List{item} : item.as_list();
+    if (parts.size() != names.size()) refuse("a loop has {} names for {} values", names.size(), parts.size());
+    for (size_t i = 0; i < names.size(); ++i) scope.assign(names[i], parts[i]);
+  }
+
+  Flow operator()(Scope& scope, std::string& output) const {
+    List items = scope.charged(source(scope)).items();
+    if (condition) {
+      scope.in_frame([&] {
+        std::erase_if(items, [&](const Value& item) {
+          bind(scope, item);
+          return !condition(scope).is_true();
+        });
+      });
+    }
+    Flow flow = Flow::onward;
+    for (int64_t index = 0; index < std::ssize(items) && flow != Flow::end_loop; ++index) {
+      scope.in_frame([&] {
+        bind(scope, items[index]);
+        scope.assign("loop", loop_variable(items, index));
+        flow = body(scope, output);
+      });
+    }
+    return Flow::onward;
+  }
+};
+
+class Parser {
+ public:
+  explicit Parser(std::string_view source) : tokens_(source) {}
+
+  Statement parse_all() {
+    Statement body = parse_block();
+    if (tokens_.peek().kind != Token::Kind::end)
+      tokens_.reject(fmt::format("'{}' closes nothing", tokens_.peek(1).text));
+    return body;
+  }
+
+ private:
+  bool is_at_end_of_block() const {
+    const bool closes = tokens_.sees("elif", 1) || tokens_.sees("else", 1) || tokens_.peek(1).text.starts_with("end");
+    return tokens_.peek().kind == Token::Kind::end || (tokens_.sees("{%") && closes);
+  }
+
+  bool accept_tag(std::string_view word) {
+    return tokens_.sees(word, 1) && tokens_.accept("{%") && tokens_.accept(word);
+  }
+
+  void expect_tag(std::string_view word) {
+    if (!accept_tag(word)) tokens_.reject(fmt::format("expected '{}', but found '{}'", word, tokens_.peek(1).text));
+  }
+
+  Statement parse_block() {
+    if (++depth_ > kDeepest) tokens_.reject(fmt::format("statements are limited to {} levels of nesting", kDeepest));
+    std::vector<std::pair<int64_t, Statement>> statements;
+    while (!is_at_end_of_block()) {
+      const int64_t line = tokens_.peek().line;
+      statements.emplace_back(line, parse_statement());
+    }
+    --depth_;
+    return [statements = std::move(statements)](Scope& scope, std::string& output) {
+      for (const auto& [line, statement] : statements) {
+        scope.line = line;
+        scope.charge(16);
+        if (const Flow flow = statement(scope, output); flow != Flow::onward) return flow;
+      }
+      return Flow::onward;
+    };
+  }
+
+  /// The rest of an opening tag, and the block after it.
+  Statement parse_body() {
+    tokens_.expect(kEndOfTag);
+    return parse_block();
+  }
+
+  static Statement write(Expression expression) {
+    return [expression = std::move(expression)](Scope& scope, std::string& output) {
+      output += scope.charged(expression(scope)).text();
+      return Flow::onward;
+    };
+  }
+
+  Statement parse_statement() {
+    if (tokens_.peek().kind == Token::Kind::text) {
+      return write([text = Value::string(tokens_.take().text)](Scope& /*scope*/) { return text; });
+    }
+    Statement statement = tokens_.take().text == "{{" ? write(parse_expression(tokens_)) : parse_command();
+    tokens_.expect(kEndOfTag);
+    return statement;
+  }
+
+  Statement parse_command() {
+    const std::string word = tokens_.take_word();
+    if (word == "if") return parse_if();
+    if (word == "for") return parse_for();
+    if (word == "set") return parse_set();
+    if (word == "generation") return parse_generation();
+    if ((word != "break" && word != "continue") || loops_ == 0) {
+      tokens_.reject(fmt::format("the statement '{}' is not supported", word));
+    }
+    return [flow = word == "break" ? Flow::end_loop : Flow::next_item](Scope&, std::string&) { return flow; };
+  }
+
+  Statement parse_if() {
+    std::vector<std::pair<Expression, Statement>> branches;
+    do {
+      Expression condition = parse_unconditional(tokens_);
+      branches.emplace_back(std::move(condition), parse_body());
+    } while (accept_tag("elif"));
+    if (accept_tag("else")) branches.emplace_back(nullptr, parse_body());
+    expect_tag("endif");
+    return [branches = std::move(branches)](Scope& scope, std::string& output) {
+      for (const auto& [condition, body] : branches) {
+        scope.charge(16);
+        if (!condition || condition(scope).is_true()) return body(scope, output);
+      }
+      return Flow::onward;
+    };
+  }
+
+  Statement parse_for() {
+    Loop loop;
+    do loop.names.push_back(tokens_.take_word());
+    while (tokens_.accept(","));
+    tokens_.expect("in");
+    loop.source = parse_unconditional(tokens_);
+    if (tokens_.accept("if")) loop.condition = parse_expression(tokens_);
+    ++loops_;
+    loop.body = parse_body();
+    --loops_;
+    expect_tag("endfor");
+    return loop;
+  }
+
+  Statement parse_set() {
+    std::string name = tokens_.take_word();
+    std::string field = tokens_.accept(".") ? tokens_.take_word() : "";
+    tokens_.expect("=");
+    return [name = std::move(name), field = std::move(field), value = parse_expression(tokens_)](Scope& scope,
+                                                                                                 std::string&) {
+      field.empty() ? scope.assign(name, value(scope)) : scope.find(name).assign_field(field, value(scope));
+      return Flow::onward;
+    };
+  }
+
+  /// transformers' own tag, which marks responses and writes nothing itself.
+  Statement parse_generation() {
+    const int loops = std::exchange(loops_, 0);
+    Statement body = parse_body();
+    loops_ = loops;
+    expect_tag("endgeneration");
+    return [body = std::move(body)](Scope& scope, std::string& output) {
+      scope.in_frame([&] { body(scope, output); });
+      return Flow::onward;
+    };
+  }
+
+  Tokens tokens_;
+  int depth_ = 0;
+  int loops_ = 0;
+};
+
+}  // namespace
+
+Template::Template(std::string_view source) : body_(Parser(source).parse_all()) {}
+
+std::string Template::render(Fields variables) const {
+  Scope scope(std::move(variables));
+  std::string output;
+  try {
+    body_(scope, output);
+  } catch (const InputError& error) {
+    refuse("line {}: {}", scope.line, error.what());
+  }
+  return output;
+}
+
+}  // namespace lockstep::jinja

@@ -1,0 +1,70 @@
+// The values that a chat template computes with, and what Python and Jinja do with them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/integer.h"
+
+namespace lockstep::jinja {
+
+class Value;
+using List = std::vector<Value>;
+using Fields = std::vector<std::pair<std::string, Value>>;
+
+/// Cheap to copy. Only a namespace can be changed, and no value can hold one, so there are no cycles.
+/// Reading a value as what it is not is refused.
+class Value {
+ public:
+  enum class Type : std::uint8_t { undefined, none, boolean, integer, string, list, mapping, name_space };
+
+  Value() = default;
+  static Value none() { return {Type::none, {}}; }
+  static Value boolean(bool value) { return {Type::boolean, int64_t{value}}; }
+  /// Refuses one beyond 32 bits, so that no arithmetic overflows.
+  static Value integer(int64_t value);
+  static Value string(std::string text);
+  static Value list(List items);
+  static Value mapping(Fields fields);
+  static Value name_space(Fields fields);
+
+  Type type() const { return type_; }
+  bool is(Type type) const { return type_ == type; }
+  bool is_number() const { return is(Type::boolean) || is(Type::integer); }
+  std::string_view type_name() const;
+  /// About the bytes that it would take if nothing were shared, which bounds the work of any one operation on it.
+  int64_t weight() const { return weight_; }
+
+  int64_t as_integer() const;
+  const std::string& as_string() const;
+  const List& as_list() const;
+  /// Of a mapping or a namespace.
+  const Fields& as_fields() const;
+  /// Undefined if there is no such field.
+  Value field(std::string_view name) const;
+  void assign_field(const std::string& name, const Value& value) const;
+
+  bool is_true() const;
+  /// What `{{ value }}` writes. Lists and mappings are refused.
+  std::string text() const;
+  /// What a loop visits: items, keys or characters.
+  List items() const;
+  bool operator==(const Value& other) const;
+
+ private:
+  using Data =
+      std::variant<int64_t, std::shared_ptr<const std::string>, std::shared_ptr<const List>, std::shared_ptr<Fields>>;
+
+  Value(Type type, Data data) : type_(type), data_(std::move(data)) {}
+  void expect(bool is_right, std::string_view wanted) const;
+  void count_member(const Value& member);
+
+  Type type_ = Type::undefined;
+  int depth_ = 0;
+  int64_t weight_ = 16;
+  Data data_;
+};
+
+}  // namespace lockstep::jinja

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "core/error.h"
+#include "data/json.h"
+#include "data/tokenizer.h"
+
+namespace lockstep {
+
+/// One JSONL record as tokens.
+struct Record {
+  std::vector<int32_t> ids;  ///< empty for an empty text
+  /// For an instruction example, where each stretch of ids ends: context, response, context and so on. The first
+  /// may be empty. For a plain text there are none.
+  std::vector<int64_t> stretch_ends;
+  bool hides_example = false;  ///< it was read as text, but has an example's keys too
+};
+
+/// The fault is not the record's, but the tokenizer's, so that skipping the record cannot help.
+class NoChatFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Tokenizes records on one thread: text, prompt and completion, or messages. docs/data.md describes them.
+class RecordEncoder {
+ public:
+  /// The first two must outlive it.
+  RecordEncoder(const Tokenizer& tokenizer, Encoder& encoder, std::string text_key);
+
+  /// A bad record is refused; the caller adds where it was.
+  Record encode(std::string_view line);
+
+ private:
+  Record encode_text(std::string_view text);
+  Record encode_completion(std::string_view prompt, std::string_view completion);
+  Record encode_conversation(const JsonValue& json);
+  /// How many of `ids` the text has in common with them, if it is encoded alone.
+  int64_t shared_tokens(std::string_view text, std::span<const int32_t> ids);
+
+  const Tokenizer& tokenizer_;
+  Encoder& encoder_;
+  std::string text_key_;
+  std::vector<int32_t> begin_tokens_;
+  JsonParser parser_;
+};
+
+}  // namespace lockstep

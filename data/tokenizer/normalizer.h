@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "data/json.h"
+#include "data/tokenizer.h"
+
+namespace lockstep {
+
+/// The `normalizer` of a tokenizer.json.
+class Normalizer {
+ public:
+  explicit Normalizer(const JsonValue& json);
+
+  bool is_empty() const { return steps_.empty(); }
+  /// The result is `text` itself or lies in `storage`. Nothing is put before a text in the middle.
+  std::string_view apply(std::string_view text, TextPlace place, std::string& storage) const;
+
+ private:
+  using Step = std::function<std::string(std::string_view text, TextPlace place, size_t original_size)>;
+  std::vector<Step> steps_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "data/json.h"
+
+namespace lockstep {
+
+/// What is before a piece of text, which decides whether a space is put there.
+enum class Preceding : std::uint8_t {
+  nothing,     ///< it starts the document
+  boundary,    ///< an added token, or another piece
+  same_piece,  ///< it is the rest of a piece that was cut
+};
+
+/// The `pre_tokenizer` of a tokenizer.json: it cuts text into the words within which tokens merge.
+class PreTokenizer {
+ public:
+  using Visit = FunctionRef<void(std::string_view)>;
+  using Step = std::function<void(std::string_view text, Preceding preceding, Visit visit)>;
+
+  PreTokenizer(const JsonValue& json, bool follows_normalizer);
+
+  /// Whether the vocabulary is spelt in the byte alphabet. The words are left as plain bytes all the same.
+  bool is_byte_level() const { return is_byte_level_; }
+  /// No word is empty.
+  void for_each_word(std::string_view text, Preceding preceding, Visit visit) const { run(0, text, preceding, visit); }
+
+ private:
+  void add_byte_level(const JsonValue& step);
+  void add_metaspace(const JsonValue& step, bool is_first_to_act);
+  void run(size_t step, std::string_view text, Preceding preceding, Visit visit) const;
+
+  std::vector<Step> steps_;
+  bool is_byte_level_ = false;
+};
+
+/// A Metaspace step's `prepend_scheme`, from older files too: "always", "first" or "never".
+std::string_view prepend_scheme_of(const JsonValue& step);
+
+}  // namespace lockstep

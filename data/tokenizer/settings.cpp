@@ -1,0 +1,109 @@
+#include "data/tokenizer/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/model_folder.h"
+#include "core/text_reader.h"
+#include "data/refusal.h"
+
+namespace lockstep {
+namespace {
+
+using Type = JsonValue::Type;
+
+/// Does nothing if there is no such file.
+void read_json(const TokenizerFiles& files, const std::string& name, FunctionRef<void(const JsonValue&)> read) {
+  const auto file = files.find(name);
+  if (file != files.end()) in_place(name, [&] { read(JsonParser().parse_object(file->second)); });
+}
+
+std::vector<int32_t> end_ids_of(const JsonValue& config) {
+  const JsonValue field = config["eos_token_id"];
+  std::vector<int32_t> ids;
+  for (const JsonValue& id : field.type() == Type::number ? std::vector{field} : field.items()) {
+    ids.push_back(static_cast<int32_t>(id.integer(kTokenIds)));
+  }
+  return ids;
+}
+
+void read_named_tokens(const JsonValue& json, TokenizerSettings& settings) {
+  for (const char* name :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    const JsonValue token = json[name];
+    if (!token.is_null())
+      settings.named_tokens[name] = (token.type() == Type::object ? token["content"] : token).string();
+  }
+}
+
+void read_added_tokens(const JsonValue& json, TokenizerSettings& settings) {
+  json.for_each_member([&](const JsonValue& token) {
+    int64_t id = kNoToken;
+    std::from_chars(token.key().begin(), token.key().end(), id);
+    if (!kTokenIds.contains(id))
+      refuse("'{}' in added_tokens_decoder is not an id below {}", token.key(), kTokenIds.end);
+    settings.added_tokens.push_back(AddedToken::from_json(token, id));
+  });
+  std::ranges::stable_sort(settings.added_tokens, {}, &AddedToken::id);
+}
+
+/// One template, or a list of named ones.
+std::string_view default_template(const JsonValue& json) {
+  if (json.type() != Type::array) return json.string_or("");
+  for (const JsonValue& item : json.items()) {
+    if (item["name"].string() == "default") return item["template"].string();
+  }
+  return "";
+}
+
+}  // namespace
+
+TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder) {
+  if (std::filesystem::is_regular_file(folder)) {
+    refuse("{} is a file; a tokenizer is named by the folder that has its {}", folder.string(), kTokenizerFile);
+  }
+  if (!has_tokenizer(folder)) {
+    const std::string command = download_command(folder);
+    refuse("there is no {} in {}; {}", kTokenizerFile, folder.string(),
+           command.empty() ? "transformers' `save_pretrained` writes one from the other formats" : "try: " + command);
+  }
+  TokenizerFiles files;
+  for (const char* name : kTokenizerFiles) {
+    if (!is_missing(folder / name)) files[name] = read_text_file(folder / name, kLargestTokenizerFile);
+  }
+  const TokenizerSettings settings = in_place(folder.string(), [&] { return read_settings(files); });
+  const std::filesystem::path config = folder / "config.json";
+  if (!settings.named_tokens.contains("eos_token") && settings.end_ids.empty() && !is_missing(config)) {
+    const std::string text = read_text_file(config, kLargestTokenizerFile);
+    const auto ids = in_place(config.string(), [&] { return end_ids_of(JsonParser().parse_object(text)); });
+    files[kGenerationFile] = fmt::format("{{\"eos_token_id\": [{}]}}\n", fmt::join(ids, ", "));
+  }
+  return files;
+}
+
+TokenizerSettings read_settings(const TokenizerFiles& files) {
+  TokenizerSettings settings;
+  read_json(files, kSettingsFile, [&](const JsonValue& json) {
+    read_named_tokens(json, settings);
+    read_added_tokens(json["added_tokens_decoder"], settings);
+    settings.chat_template = default_template(json["chat_template"]);
+    if (json["split_special_tokens"].boolean_or(false)) refuse("'split_special_tokens' is not supported");
+  });
+  read_json(files, kSpecialTokensFile, [&](const JsonValue& json) {
+    // As in transformers, it prevails over a config from before added_tokens_decoder, and yields to a later one.
+    TokenizerSettings map;
+    read_named_tokens(json, map);
+    if (settings.added_tokens.empty()) std::swap(settings.named_tokens, map.named_tokens);
+    settings.named_tokens.merge(map.named_tokens);
+  });
+  read_json(files, kGenerationFile, [&](const JsonValue& json) { settings.end_ids = end_ids_of(json); });
+  if (const auto file = files.find(kTemplateFile); file != files.end()) {
+    if (valid_utf8_length(file->second) < file->second.size()) refuse("{} is not UTF-8", kTemplateFile);
+    settings.chat_template = file->second;
+  }
+  return settings;
+}
+
+}  // namespace lockstep
