@@ -8,6 +8,7 @@
 #include "core/heartbeat.h"
 #include "core/memory.h"
 #include "core/ops.h"
+#include "core/queue_clock.h"
 
 namespace lockstep {
 
@@ -57,6 +58,8 @@ class Backend {
   virtual double peak_flops(DType dtype) = 0;
   /// The bytes that the device could still give, to all the ranks that share it.
   virtual int64_t available_bytes() = 0;
+  /// For timing the queue of ops. It may wait for the device.
+  virtual std::unique_ptr<QueueClock> make_clock() { return make_host_clock(); }
 
  protected:
   Backend(DeviceInfo info, std::unique_ptr<SystemMemory> memory) : info_(std::move(info)), pool_(std::move(memory)) {}

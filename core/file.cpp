@@ -139,11 +139,10 @@ void sync_folder_of(const fs::path& path) {
 
 LineFile::LineFile(fs::path path) : path_(std::move(path)), file_(open_for_writing(path_, "ae", path_)) {}
 
-void LineFile::append(std::string_view line) {
-  const std::string text = std::string(line) + '\n';
+void LineFile::append_record(std::string_view bytes) {
   const int descriptor = fileno(file_.get());
   const off_t before = lseek(descriptor, 0, SEEK_END);
-  for (std::string_view left = text; !left.empty();) {
+  for (std::string_view left = bytes; !left.empty();) {
     const ssize_t count = write(descriptor, left.data(), left.size());
     if (count < 0) {
       const std::string cause = last_system_error();

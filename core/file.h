@@ -94,7 +94,9 @@ class LineFile {
  public:
   explicit LineFile(std::filesystem::path path);
   /// A line that fails is taken back, so that no part of it is joined to the next.
-  void append(std::string_view line);
+  void append(std::string_view line) { append_record(std::string(line) + '\n'); }
+  /// The same for a format that does not end its records with line feeds.
+  void append_record(std::string_view bytes);
   /// Waits until the lines are on disk.
   void sync();
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/queue_clock.h"
 #include "core/tensor.h"
 #include "parallel/grid.h"
 
@@ -44,6 +45,8 @@ class Communicator {
   virtual void wait(Ticket ticket) = 0;
   /// Says that the caller will compute before it waits, so that the transport should move on by itself meanwhile.
   virtual void let_run() {}
+  /// For timing its operations, which are a queue of their own. Nothing may be in flight.
+  virtual std::unique_ptr<QueueClock> make_clock() { return make_host_clock(); }
 
   void all_reduce(const Tensor& tensor) { wait(start_all_reduce(tensor)); }
   void all_gather(const Tensor& tensor) { wait(start_all_gather(tensor)); }

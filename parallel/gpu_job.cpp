@@ -46,6 +46,7 @@ class StagedCommunicator : public Communicator {
   }
 
   void let_run() override { host_->let_run(); }
+  std::unique_ptr<QueueClock> make_clock() override { return host_->make_clock(); }
 
  private:
   struct Copy {

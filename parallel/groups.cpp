@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "parallel/timed_communicator.h"
+
 namespace lockstep {
 namespace {
 
@@ -22,6 +24,7 @@ class BlockingCommunicator : public Communicator {
     return ended(inner_->start_exchange(transfers));
   }
   void wait(Ticket /*ticket*/) override {}
+  std::unique_ptr<QueueClock> make_clock() override { return inner_->make_clock(); }
 
  private:
   Ticket ended(Ticket ticket) {
@@ -34,23 +37,28 @@ class BlockingCommunicator : public Communicator {
 
 }  // namespace
 
-Groups::Groups(Job& job, Backend& backend, const Grid& layout, const Options& options) : grid(layout) {
-  const auto connect = [&](const std::vector<int>& ranks) -> std::unique_ptr<Communicator> {
-    std::unique_ptr<Communicator> group = job.connect(backend, ranks);
+Groups::Groups(Job& job, Backend& backend, Timeline& timeline, const Grid& layout, const Options& options)
+    : grid(layout) {
+  const auto connect = [&](const std::vector<int>& ranks,
+                           const GroupPurpose& purpose) -> std::unique_ptr<Communicator> {
+    std::unique_ptr<Communicator> group = make_timed(job.connect(backend, ranks), timeline, purpose);
     return options.overlaps ? std::move(group) : std::make_unique<BlockingCommunicator>(std::move(group));
   };
   const Axis t = grid.tensor();
   const Axis r = grid.replicas();
   const Axis p = grid.pipeline();
   const std::vector<int> stages = grid.ranks_in(own(t), own(r), all(p));
-  tensor = connect(grid.ranks_in(all(t), own(r), own(p)));
-  context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)));
-  replicas = connect(grid.ranks_in(own(t), all(r), own(p)));
-  pipeline = connect(stages);
-  optimizer = connect(grid.ranks_in(all(t), options.shards_optimizer ? all(r) : own(r), all(p)));
-  kv_head = connect(grid.ranks_in(around(t, std::max<int64_t>(t.size / options.kv_heads, 1)), own(r), own(p)));
+  tensor = connect(grid.ranks_in(all(t), own(r), own(p)), {"tensor", Phase::tensor_comm});
+  context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm});
+  replicas = connect(grid.ranks_in(own(t), all(r), own(p)), {"replicas", Phase::gradient_sums, Phase::weight_gathers});
+  pipeline = connect(stages, {"pipeline", Phase::pipeline_comm});
+  optimizer = connect(grid.ranks_in(all(t), options.shards_optimizer ? all(r) : own(r), all(p)),
+                      {"gradient norm", Phase::agreement});
+  kv_head = connect(grid.ranks_in(around(t, std::max<int64_t>(t.size / options.kv_heads, 1)), own(r), own(p)),
+                    {"KV head", Phase::gradient_sums});
   const bool is_an_end = p.is_first() != p.is_last();
-  ends = connect(is_an_end ? std::vector{stages.front(), stages.back()} : std::vector{job.rank()});
+  ends = connect(is_an_end ? std::vector{stages.front(), stages.back()} : std::vector{job.rank()},
+                 {"tied embedding", Phase::gradient_sums});
 }
 
 }  // namespace lockstep

@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+class Timeline;
+
 /// The groups of ranks that one rank talks to.
 struct Groups {
   struct Options {
@@ -14,8 +16,8 @@ struct Groups {
     bool overlaps = true;  ///< else every collective has ended when its start returns
   };
 
-  /// Collective.
-  Groups(Job& job, Backend& backend, const Grid& layout, const Options& options);
+  /// Collective. Their operations count on the timeline, which must outlive them.
+  Groups(Job& job, Backend& backend, Timeline& timeline, const Grid& layout, const Options& options);
 
   Grid grid;
   std::unique_ptr<Communicator> tensor;

@@ -4,14 +4,24 @@
 #include <map>
 #include <tuple>
 
+#include "parallel/timeline.h"
+
 namespace lockstep {
 namespace {
 
 using enum Action::Kind;
 
+SpanLabel label_of(const Action& action) {
+  const char* half = action.kind == backward_input    ? "backward_input"
+                     : action.kind == backward_weight ? "backward_weight"
+                                                      : "";
+  return {half, "microbatch", action.microbatch};
+}
+
 class Executor {
  public:
-  Executor(StageWork& work, Communicator& pipeline) : work_(work), pipeline_(pipeline) {}
+  Executor(StageWork& work, Communicator& pipeline, Timeline& timeline)
+      : work_(work), pipeline_(pipeline), timeline_(timeline) {}
 
   void post(std::span<const Action> actions) {
     std::vector<Transfer> transfers;
@@ -36,6 +46,7 @@ class Executor {
   void compute(const Action& action) {
     Letter input = take(action, action.kind == forward ? receive_activation : receive_gradient);
     wait_for(input.group);
+    const Timeline::Scope scope(timeline_, action.kind == forward ? Phase::forward : Phase::backward, label_of(action));
     Buffer output = work_.compute(action, std::move(input.buffer));
     if (output) mail_[key_of(action, action.kind == forward ? send_activation : send_gradient)] = {std::move(output)};
   }
@@ -67,6 +78,7 @@ class Executor {
 
   StageWork& work_;
   Communicator& pipeline_;
+  Timeline& timeline_;
   std::map<Key, Letter> mail_;
   std::deque<Group> in_flight_;
   int64_t posted_ = 0;
@@ -74,8 +86,8 @@ class Executor {
 
 }  // namespace
 
-void run_schedule(const Schedule& schedule, StageWork& work, Communicator& pipeline) {
-  Executor executor(work, pipeline);
+void run_schedule(const Schedule& schedule, StageWork& work, Communicator& pipeline, Timeline& timeline) {
+  Executor executor(work, pipeline, timeline);
   for (std::span<const Action> left = schedule; !left.empty();) {
     const std::span<const Action> next = left.front().is_transfer() ? leading_group(left) : left.first(1);
     next.front().is_transfer() ? executor.post(next) : executor.compute(next.front());

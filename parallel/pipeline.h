@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+class Timeline;
+
 /// One rank's computation, as the executor sees it.
 class StageWork {
  public:
@@ -18,6 +20,6 @@ class StageWork {
 };
 
 /// Collective over the pipeline group. Runs any schedule.
-void run_schedule(const Schedule& schedule, StageWork& work, Communicator& pipeline);
+void run_schedule(const Schedule& schedule, StageWork& work, Communicator& pipeline, Timeline& timeline);
 
 }  // namespace lockstep

@@ -9,12 +9,15 @@
 namespace lockstep {
 namespace {
 
-Groups groups_for(const Config& config, Job& job, Backend& backend) {
+Groups groups_for(const Config& config, Job& job, Backend& backend, Timeline& timeline) {
   const ParallelConfig& parallel = config.parallel;
   const Grid grid(job.place(), static_cast<int>(parallel.tensor), static_cast<int>(parallel.pipeline),
                   static_cast<int>(parallel.context));
-  return {
-      job, backend, grid, {config.model.num_key_value_heads, parallel.zero_stage > 0, parallel.overlap_communication}};
+  return {job,
+          backend,
+          timeline,
+          grid,
+          {config.model.num_key_value_heads, parallel.zero_stage > 0, parallel.overlap_communication}};
 }
 
 /// Keeps this rank's logits for the last token, instead of finding the loss.
@@ -35,7 +38,8 @@ ModelShard::ModelShard(const Config& config, Job& job, Backend& backend)
     : config_(config),
       job_(job),
       spec_(model_spec(config)),
-      groups_(groups_for(config, job, backend)),
+      timeline_(backend),
+      groups_(groups_for(config, job, backend, timeline_)),
       table_(backend, working_dtype(config), static_cast<int>(config.parallel.zero_stage), grid().replicas()),
       gatherer_(table_, *groups_.replicas),
       context_{spec_, backend, groups_, table_, gatherer_, working_dtype(config), config.parallel.sequence_parallel},
@@ -104,6 +108,7 @@ BatchTotals ModelShard::count(std::span<const Batch> batches) {
       for (size_t i = 0; i < sums.size(); ++i) sums[i] += static_cast<double>(terms[i]);
     }
   }
+  const Timeline::Scope scope(timeline_, Phase::agreement);
   job_.sum(sums);
   return {sums[0], sums[1], sums[2], sums[3]};
 }
@@ -114,7 +119,7 @@ void ModelShard::run(ScheduleKind kind, size_t microbatches, StageWork& work) {
   Schedule& schedule = schedules_[{kind, shape.microbatches}];
   if (schedule.empty()) schedule = make_schedules(kind, shape)[grid().pipeline().rank];
   gatherer_.begin_pass();
-  run_schedule(schedule, work, *groups_.pipeline);
+  run_schedule(schedule, work, *groups_.pipeline, timeline_);
   gatherer_.end_pass();
 }
 

@@ -6,6 +6,7 @@
 #include "data/batches.h"
 #include "model/stage.h"
 #include "parallel/pipeline.h"
+#include "parallel/timeline.h"
 #include "training/config/config.h"
 
 namespace lockstep {
@@ -55,6 +56,7 @@ class ModelShard {
   Backend& backend() const { return context_.backend; }
   const Grid& grid() const { return groups_.grid; }
   const ModelContext& context() const { return context_; }
+  Timeline& timeline() { return timeline_; }
   /// Its stages: several, in an interleaved pipeline.
   std::deque<Stage>& chunks() { return chunks_; }
 
@@ -64,6 +66,7 @@ class ModelShard {
   Config config_;
   Job& job_;
   ModelSpec spec_;
+  Timeline timeline_;
   Groups groups_;
   ParameterTable table_;
   WeightGatherer gatherer_;

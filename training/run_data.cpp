@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "data/open_corpus.h"
 #include "monitoring/text.h"
+#include "parallel/timeline.h"
 #include "training/data_continuity.h"
 
 namespace lockstep {
@@ -117,8 +118,8 @@ BatchShape RunData::shape_of(int64_t step) const {
   return {history_.segment_of(step).global_batch_size, length_ramp_.at(step - 1, seq_length_)};
 }
 
-std::vector<Batch> RunData::training_batches(const BatchShare& share, int64_t step) {
-  return read(*train_, share, first_sample_of(step), shape_of(step).samples);
+std::vector<Batch> RunData::training_batches(const BatchShare& share, int64_t step, Timeline* timeline) {
+  return read(*train_, share, first_sample_of(step), shape_of(step).samples, timeline);
 }
 
 int64_t RunData::first_sample_of(int64_t step) const {
@@ -182,10 +183,12 @@ void RunData::report(const Config& config, Log& log) const {
   }
 }
 
-std::vector<Batch> RunData::read(Sampler& sampler, const BatchShare& share, int64_t first_sample,
-                                 int64_t real_samples) {
+std::vector<Batch> RunData::read(Sampler& sampler, const BatchShare& share, int64_t first_sample, int64_t real_samples,
+                                 Timeline* timeline) {
   std::vector<Batch> batches;
   together(job_, [&] {
+    std::optional<Timeline::Scope> scope;  // in here, or the ranks that wait for a slow reader would seem as slow
+    if (timeline != nullptr) scope.emplace(*timeline, Phase::data);
     batches = make_microbatches(share, real_samples, masks_, [&](int64_t place, std::span<int32_t> tokens) {
       sampler.read(first_sample + place, tokens);
     });

@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+class Timeline;
+
 /// A run's training and validation data. Every rank opens the files and reads its replica's samples by itself.
 class RunData {
  public:
@@ -24,8 +26,8 @@ class RunData {
 
   /// The ramps change it.
   BatchShape shape_of(int64_t step) const;
-  /// Collective, so that a bad token that one rank finds stops them all.
-  std::vector<Batch> training_batches(const BatchShare& share, int64_t step);
+  /// Collective, so that a bad token that one rank finds stops them all. The reading counts on the timeline, if any.
+  std::vector<Batch> training_batches(const BatchShare& share, int64_t step, Timeline* timeline = nullptr);
 
   /// The global batches of one evaluation; 0 without validation data.
   int64_t validation_rounds() const { return ceil_div(validation_samples_, global_batch_size_); }
@@ -36,7 +38,8 @@ class RunData {
   void open(Config& config);
   int64_t first_sample_of(int64_t step) const;
   void report(const Config& config, Log& log) const;
-  std::vector<Batch> read(Sampler& sampler, const BatchShare& share, int64_t first_sample, int64_t real_samples);
+  std::vector<Batch> read(Sampler& sampler, const BatchShare& share, int64_t first_sample, int64_t real_samples,
+                          Timeline* timeline = nullptr);
 
   Job& job_;
   int64_t global_batch_size_;

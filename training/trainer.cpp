@@ -52,6 +52,7 @@ BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t s
 
 StepResult Trainer::apply_update(const BatchTotals& totals, int64_t step) {
   StepResult result{.batch = totals, .lr = config_.optimizer.schedule.at(step), .loss_scale = scaler_.scale};
+  const Timeline::Scope scope(model_.timeline(), Phase::optimizer);
   optimizer_.start_update({result.lr, scaler_.scale, totals.targets == 0},
                           scalars_.slice_cols(1, optimizer_.scalars()));
   parameters().note_change();
@@ -61,6 +62,7 @@ StepResult Trainer::apply_update(const BatchTotals& totals, int64_t step) {
 
   const bool counts_weights = parameters().zero_stage() > 0 || grid().replicas().is_first();
   std::array sums = {grid().tensor().is_first() ? scalars[0] : 0.0, counts_weights ? update.weight_squares : 0.0};
+  const Timeline::Scope waiting(model_.timeline(), Phase::agreement);
   model_.job().sum(sums);
   result.loss = sums[0] / totals.targets;
   result.param_norm = std::sqrt(sums[1]);

@@ -1,4 +1,4 @@
-lockstep_layer(cuda_runtime SOURCES runtime.cpp USES core PUBLIC CUDA::cudart)
+lockstep_layer(cuda_runtime SOURCES runtime.cpp stream_clock.cpp USES core PUBLIC CUDA::cudart)
 
 set(sources attention.cu checksum.cu cross_entropy.cu cuda_backend.cpp decode_attention.cu elementwise.cu embedding.cu
             matmul.cpp optimizer.cu quantize.cu residual.cu)

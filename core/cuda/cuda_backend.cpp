@@ -10,6 +10,7 @@
 #include "core/cuda/kernels.h"
 #include "core/cuda/matmul.h"
 #include "core/cuda/peak.h"
+#include "core/cuda/stream_clock.h"
 #include "core/error.h"
 
 namespace lockstep::cuda {
@@ -113,6 +114,8 @@ class CudaBackend : public StreamBackend {
     check(cudaMemGetInfo(&free, &total));
     return static_cast<int64_t>(free);
   }
+
+  std::unique_ptr<QueueClock> make_clock() override { return make_stream_clock(stream()); }
 
   cudaStream_t stream() const override { return stream_.get(); }
   Watchers& watchers() override { return watchers_; }

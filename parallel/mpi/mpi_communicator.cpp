@@ -33,6 +33,24 @@ void sum_in_order(std::span<const Tensor> terms, const Tensor& out) {
 
 }  // namespace
 
+/// A mark is an operation without messages, which reads the time when its turn comes, on whichever thread that is.
+class MpiCommunicator::Clock : public QueueClock {
+ public:
+  explicit Clock(MpiCommunicator& group) : group_(group) {}
+
+  void mark() override {
+    group_.enqueue({"a mark", 1, [times = times_](int64_t /*round*/) { times->mark(); }});
+  }
+  std::optional<double> take() override {
+    const auto lock = group_.progress_.lock();
+    return times_->take();
+  }
+
+ private:
+  MpiCommunicator& group_;
+  std::shared_ptr<QueueClock> times_ = make_host_clock();
+};
+
 int64_t MpiCommunicator::staging_bytes(int members) { return members * slice_bytes(members); }
 
 MpiCommunicator::MpiCommunicator(MpiComm comm, std::string members, Backend& backend, MpiProgress& progress)
@@ -115,6 +133,8 @@ void MpiCommunicator::let_run() {
   const auto lock = progress_.lock();
   if (!queue_.empty()) progress_.hand_over();
 }
+
+std::unique_ptr<QueueClock> MpiCommunicator::make_clock() { return std::make_unique<Clock>(*this); }
 
 bool MpiCommunicator::has_ended(Ticket ticket) const {
   const auto lock = progress_.lock();

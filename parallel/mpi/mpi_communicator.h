@@ -30,10 +30,12 @@ class MpiCommunicator : public Communicator, private MpiProgress::Client {
   Ticket start_exchange(std::span<const Transfer> transfers) override;
   void wait(Ticket ticket) override;
   void let_run() override;
+  std::unique_ptr<QueueClock> make_clock() override;
   /// Moves nothing on.
   bool has_ended(Ticket ticket) const;
 
  private:
+  class Clock;
   struct Operation {
     std::string_view name;
     int64_t rounds;

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "core/cuda/cuda_backend.h"
+#include "core/cuda/stream_clock.h"
 #include "core/error.h"
 #include "parallel/gpu_job.h"
 
@@ -97,6 +98,8 @@ class NcclCommunicator : public Communicator {
     const int64_t place = static_cast<int64_t>(ticket) - ended_ - 1;
     if (place >= 0) check(cudaStreamWaitEvent(gpu_.stream(), running_.at(place).end.get(), 0));
   }
+
+  std::unique_ptr<QueueClock> make_clock() override { return cuda::make_stream_clock(stream_.get()); }
 
  private:
   void poll() {

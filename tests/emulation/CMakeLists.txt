@@ -12,7 +12,7 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "-xc++;-O2;-fno-strict-aliasing;-Wno-unknown-pragmas")
 
 add_library(emulated_cuda OBJECT ${sources} ${PROJECT_SOURCE_DIR}/core/cuda/runtime.cpp
-  cublas_double.cpp fibers.cpp runtime_double.cpp)
+  ${PROJECT_SOURCE_DIR}/core/cuda/stream_clock.cpp cublas_double.cpp fibers.cpp runtime_double.cpp)
 target_include_directories(emulated_cuda BEFORE PRIVATE include)
 target_include_directories(emulated_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 if(TARGET lockstep_cudnn)

@@ -8,16 +8,20 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
+#include "core/queue_clock.h"
 #include "tests/emulation/machine.h"
 
-/// One recording of an event. A wait is for the latest at the time of the call.
-using Mark = std::shared_ptr<bool>;
+/// One recording of an event, which holds the time once it is reached. A wait is for the latest at the time of the
+/// call.
+using Mark = std::shared_ptr<std::optional<double>>;
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's header names them
 struct CUevent_st {
+  bool is_timed = false;
   Mark latest;
 };
 
@@ -231,8 +235,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new CUevent_st;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  *event = new CUevent_st{(flags & cudaEventDisableTiming) == 0};
   return cudaSuccess;
 }
 
@@ -246,8 +250,17 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  event->latest = std::make_shared<bool>(false);
-  enqueue(stream, [mark = event->latest] { *mark = true; });
+  event->latest = std::make_shared<std::optional<double>>();
+  enqueue(stream, [mark = event->latest] { *mark = host_seconds(); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->is_timed || !end->is_timed || !start->latest || !end->latest) return cudaErrorInvalidResourceHandle;
+  const std::optional<double> from = *start->latest;
+  const std::optional<double> to = *end->latest;
+  if (!from || !to) return cudaErrorNotReady;
+  *milliseconds = static_cast<float>((*to - *from) * 1e3);
   return cudaSuccess;
 }
 

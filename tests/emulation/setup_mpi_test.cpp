@@ -109,6 +109,32 @@ TEST_F(GpuMachine, AFusedAttentionThatIsWrongIsNotUsed) {
   EXPECT_FALSE(contains(start(2, {"run.precision=bf16", "run.fused_attention=false"}, 0), "cuDNN"));
 }
 
+TEST_F(GpuMachine, TimesAreTheDevicesAndARecordingAddsNoWaitToAStep) {
+  on_ranks(2, [](Job& job) {
+    const Overrides layout = {"model.num_layers=2", "parallel.tensor=2", "training.global_batch_size=2"};
+    Log log(job);
+    Config config = resolved_config(layout, job.size());
+    Placement placement = open_device(config, job, log);
+    Rig rig(layout, placement.job, std::move(placement.backend));
+    Timeline& timeline = rig.trainer().model().timeline();
+    timeline.start_recording();
+    machine().host_waits = 0;
+    const BatchTotals totals = rig.trainer().compute_gradients(rig.batches(1), 1);
+    const double all_queued = host_seconds();
+    rig.trainer().apply_update(totals, 1);
+    EXPECT_EQ(machine().host_waits, 1);
+
+    // This device starts only when the host waits, so the host's clock would put every pass before that.
+    std::map<std::string_view, int> spans;
+    for (const Span& span : timeline.stop_recording()) {
+      EXPECT_TRUE(span.phase != Phase::backward || span.begin > all_queued);
+      spans[timeline.track_name(span.track)] += span.end > span.begin ? 1 : 0;
+    }
+    EXPECT_GE(spans["tensor"], 2 * 4);
+    EXPECT_GT(timeline.totals()[static_cast<size_t>(Phase::backward)], 0);
+  });
+}
+
 TEST_F(GpuMachine, AStepWaitsForTheDeviceOnceAndNoticesABrokenNetwork) {
   on_ranks(4, [](Job& job) {
     const Overrides layout = {"model.num_layers=2", "parallel.pipeline=2", "training.global_batch_size=4"};

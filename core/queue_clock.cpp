@@ -1,0 +1,32 @@
+#include "core/queue_clock.h"
+
+#include <chrono>
+#include <deque>
+
+namespace lockstep {
+namespace {
+
+class HostClock : public QueueClock {
+ public:
+  void mark() override { times_.push_back(host_seconds()); }
+
+  std::optional<double> take() override {
+    if (times_.empty()) return std::nullopt;
+    const double time = times_.front();
+    times_.pop_front();
+    return time;
+  }
+
+ private:
+  std::deque<double> times_;
+};
+
+}  // namespace
+
+double host_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+std::unique_ptr<QueueClock> make_host_clock() { return std::make_unique<HostClock>(); }
+
+}  // namespace lockstep
