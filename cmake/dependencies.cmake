@@ -29,6 +29,7 @@ endfunction()
 
 lockstep_find_library(dnnl dnnl.hpp dnnl) # its own package insists on OpenCL's headers
 lockstep_find_library(pcre2 pcre2.h pcre2-8)
+lockstep_find_library(protozero protozero/pbf_builder.hpp)
 lockstep_find_library(random123 Random123/philox.h)
 lockstep_find_library(utf8proc utf8proc.h utf8proc)
 lockstep_find_library(xxhash xxhash.h xxhash)

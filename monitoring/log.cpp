@@ -44,9 +44,13 @@ void Log::speak_on_every_host() { speaks_ = job_.rank() == job_.host_ranks().fro
 
 void Log::copy_to(const std::filesystem::path& path) {
   const auto file = std::make_shared<spdlog::sinks::basic_file_sink_mt>(path.string());
-  file->set_pattern("[%Y-%m-%d %T] %v");
+  file_ = make_logger(file, "[%Y-%m-%d %T] %v");
   normal_->sinks().push_back(file);
   problems_->sinks().push_back(file);
+}
+
+void Log::note(const std::string& message) {
+  if (file_) file_->log(spdlog::level::info, spdlog::string_view_t(printable(message)));
 }
 
 void Log::warn_once(const std::string& message) {

@@ -35,6 +35,9 @@ class Log {
     if (speaks_) write_info(fmt::format(format, std::forward<Args>(args)...));
   }
 
+  /// For details that would crowd the console: they go only to the file of `copy_to`.
+  void note(const std::string& message);
+
   /// For something that every rank knows: it is said once.
   void warn_once(const std::string& message);
   /// Collective. Ranks with nothing to say pass an empty message.
@@ -59,6 +62,7 @@ class Log {
   bool shows_bar_ = false;
   std::shared_ptr<spdlog::logger> normal_;
   std::shared_ptr<spdlog::logger> problems_;
+  std::shared_ptr<spdlog::logger> file_;  ///< may be null
 };
 
 }  // namespace lockstep

@@ -34,6 +34,26 @@ std::vector<std::string> MemoryReport::lines() const {
   return lines;
 }
 
+std::vector<Metric> MemoryReport::metrics() const {
+  std::vector<Metric> metrics;
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    const auto& [grid, stats, peak_resident] = ranks_[rank];
+    if (!grid.replicas().is_first()) continue;
+    const auto add = [&](std::string_view figure, int64_t bytes) {
+      std::string name = fmt::format("memory/rank_{}/{}_mb", rank, figure);
+      std::ranges::replace(name, ' ', '_');
+      metrics.push_back({std::move(name), mib(bytes)});
+    };
+    add("allocated", stats.allocated);
+    add("max allocated", stats.max_allocated);
+    add("reserved", stats.reserved);
+    add("max reserved", stats.max_reserved);
+    for (size_t i = 0; i < kMemoryCategoryNames.size(); ++i) add(kMemoryCategoryNames[i], stats.max_by_category[i]);
+    add("peak rss", peak_resident);
+  }
+  return metrics;
+}
+
 double MemoryReport::max_allocated_mib() const {
   return mib(
       std::ranges::max(ranks_, {}, [](const Entry& entry) { return entry.stats.max_allocated; }).stats.max_allocated);

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "monitoring/metrics.h"
 #include "parallel/job.h"
 
 namespace lockstep {
@@ -15,6 +16,8 @@ class MemoryReport {
 
   /// One for each rank of the first data-parallel replica, in MiB.
   std::vector<std::string> lines() const;
+  /// The same figures, as `memory/rank_R/NAME_mb`.
+  std::vector<Metric> metrics() const;
 
   /// Of the rank that has the most.
   double max_allocated_mib() const;

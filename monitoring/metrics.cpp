@@ -1,14 +1,33 @@
 #include "monitoring/metrics.h"
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 namespace lockstep {
 
+std::optional<double> Metric::number() const {
+  if (const auto* count = std::get_if<int64_t>(&value)) return static_cast<double>(*count);
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  return std::nullopt;
+}
+
+std::optional<double> find_number(std::span<const Metric> metrics, std::string_view name) {
+  const auto found = std::ranges::find(metrics, name, &Metric::name);
+  return found == metrics.end() ? std::nullopt : found->number();
+}
+
 std::string to_json(const std::vector<Metric>& metrics) {
-  nlohmann::ordered_json line = nlohmann::ordered_json::object();
-  for (const Metric& metric : metrics) std::visit([&](const auto& value) { line[metric.name] = value; }, metric.value);
-  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  // Piece by piece: an ordered object would compare each of thousands of names with all those before it.
+  const auto text_of = [](const auto& value) {
+    return nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  std::string line = "{";
+  for (const Metric& metric : metrics) {
+    if (line.size() > 1) line += ',';
+    line.append(text_of(metric.name)).append(":").append(std::visit(text_of, metric.value));
+  }
+  return line + '}';
 }
 
 Throughput& Throughput::operator+=(const Throughput& step) {

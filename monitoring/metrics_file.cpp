@@ -10,6 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kMostUnwrittenBytes = 64 * kMiB;
+
 struct Cut {
   nlohmann::json line;  ///< the last whole one up to the step; null if there is none
   int64_t end = 0;      ///< the bytes up to there
@@ -36,7 +38,8 @@ Cut cut_after(const fs::path& path, int64_t step) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(const fs::path& path, int64_t step, const fs::path& discarded) : path_(path), file_(path) {
+MetricsFile::MetricsFile(const fs::path& path, int64_t step, const fs::path& discarded)
+    : path_(path), resumed_step_(step), file_(path) {
   Cut cut = cut_after(path, step);
   if (cut.rest.empty()) return;
   if (cut.rest.ends_with('\n')) cut.rest.pop_back();
@@ -45,23 +48,25 @@ MetricsFile::MetricsFile(const fs::path& path, int64_t step, const fs::path& dis
   fs::resize_file(path, cut.end);
 }
 
-void MetricsFile::append(const std::vector<Metric>& line) {
-  unwritten_ += (unwritten_.empty() ? "" : "\n") + to_json(line);
-  file_.append(unwritten_);
+void MetricsFile::write(int64_t step, std::span<const Metric> metrics) {
+  if (metrics.empty() || (step == resumed_step_ && amend(step, metrics))) return;
+  std::vector<Metric> line = {{"step", step}};
+  line.insert(line.end(), metrics.begin(), metrics.end());
+  if (unwritten_.size() < kMostUnwrittenBytes) unwritten_ += to_json(line) + '\n';
+  file_.append_record(unwritten_);
   unwritten_.clear();
 }
 
-void MetricsFile::amend(int64_t step, const Metric& metric) {
+/// False if the step has no line.
+bool MetricsFile::amend(int64_t step, std::span<const Metric> metrics) {
   const Cut cut = cut_after(path_, step);
-  if (!cut.is_at(step)) {
-    append({{"step", step}, metric});
-    return;
-  }
+  if (!cut.is_at(step)) return false;
   // One write over the closing brace, so that the line is whole at every moment.
   std::fstream file(path_, std::ios::in | std::ios::out | std::ios::binary);
   file.seekp(cut.end - 2);
-  file << ',' + to_json({metric}).substr(1) + '\n' << std::flush;
+  file << ',' + to_json({metrics.begin(), metrics.end()}).substr(1) + '\n' << std::flush;
   if (!file) fail("cannot write {}: {}", path_.string(), last_system_error());
+  return true;
 }
 
 bool MetricsFile::lacks(const fs::path& path, int64_t step, const std::string& name) {

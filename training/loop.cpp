@@ -12,6 +12,7 @@ namespace lockstep {
 Loop::Loop(const Parts& parts, const Counters& counters, std::string tokenizer)
     : config_(parts.trainer.model().config()),
       job_(parts.trainer.model().job()),
+      timeline_(parts.trainer.model().timeline()),
       parts_(parts),
       counters_(counters),
       tokenizer_(std::move(tokenizer)),
@@ -25,13 +26,15 @@ Status Loop::run(bool owes_evaluation) {
     reporter_.after_late_evaluation(*loss);
 
   for (bool stops = parts_.stop.poll(); !stops && counters_.step < last_step;) {
+    reporter_.before_step();
+    const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
     train_step();
-    if (will_save_in_background()) saver_.expect_background_saves();  // once a step has taken its own memory
-    saver_.poll();
+    tend_saves();
     stops = parts_.stop.poll_after(counters_.step);
     if (!stops && counters_.step < last_step && is_healthy_ && is_time_to_save()) save(config_.checkpoint.async_save);
   }
   if (counters_.step > saved_step_) save(false);
+  reporter_.after_last_save();
 
   parts_.stop.poll();  // a kill switch that came during the save cancels a resume
   if (counters_.step < last_step || owes_evaluation_) {
@@ -47,7 +50,8 @@ void Loop::train_step() {
   const auto batches_of = [&](int64_t number) -> std::optional<std::vector<Batch>> {
     const auto skips = [&](Range steps) { return steps.contains(number); };
     if (number > config_.training.train_iters || std::ranges::any_of(config_.training.skip_iters, skips)) return {};
-    return parts_.data.training_batches(trainer.model().batch_share(parts_.data.shape_of(number)), number);
+    const Timeline::Scope scope(timeline_, Phase::agreement);
+    return parts_.data.training_batches(trainer.model().batch_share(parts_.data.shape_of(number)), number, &timeline_);
   };
   job_.heartbeat()->enter("training", step);
 
@@ -83,6 +87,7 @@ StepResult Loop::step_over(int64_t step) const {
 
 std::optional<double> Loop::evaluate() {
   job_.heartbeat()->enter("evaluation", counters_.step);
+  const Timeline::Scope scope(timeline_, Phase::evaluation);
   const std::optional<LossTotal> total = evaluate_all(parts_.trainer.model(), parts_.data, [&] {
     saver_.poll();
     return parts_.stop.poll();
@@ -112,6 +117,12 @@ void Loop::check_for_divergence(const StepResult& result) {
                   config_.run.precision == Precision::fp16 ? ", or lower optimizer.min_loss_scale" : "", way_back));
 }
 
+void Loop::tend_saves() {
+  const Timeline::Scope scope(timeline_, Phase::checkpoint);
+  if (will_save_in_background()) saver_.expect_background_saves();  // once a step has taken its own memory
+  saver_.poll();
+}
+
 bool Loop::will_save_in_background() const {
   const CheckpointConfig& checkpoint = config_.checkpoint;
   const bool reaches_an_interval =
@@ -130,7 +141,8 @@ bool Loop::is_time_to_save() const {
 
 void Loop::save(bool in_background) {
   job_.heartbeat()->enter("saving", counters_.step);
-  parts_.folder.sync_metrics();
+  const Timeline::Scope scope(timeline_, Phase::checkpoint);
+  parts_.folder.sinks().sync();
   saver_.save({.manifest = {.counters = counters_,
                             .data = parts_.data.history().up_to(counters_.step),
                             .config = config_as_yaml(config_),

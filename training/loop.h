@@ -30,12 +30,14 @@ class Loop {
   StepResult step_over(int64_t step) const;
   std::optional<double> evaluate();
   void check_for_divergence(const StepResult& result);
+  void tend_saves();
   bool will_save_in_background() const;
   bool is_time_to_save() const;
   void save(bool in_background);
 
   const Config& config_;
   Job& job_;
+  Timeline& timeline_;
   Parts parts_;
   Counters counters_;
   std::string tokenizer_;

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
+#include "monitoring/console_sink.h"
 #include "monitoring/memory_report.h"
+#include "monitoring/phase_times.h"
 #include "monitoring/text.h"
 #include "training/device.h"
 
@@ -13,6 +16,8 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsBetweenStatuses = 5;  // each one waits for the disk
+
+void append(std::vector<Metric>& line, std::vector<Metric> more) { std::ranges::move(more, std::back_inserter(line)); }
 
 }  // namespace
 
@@ -22,22 +27,35 @@ Reporter::Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters
       log_(log),
       folder_(folder),
       backend_(trainer.model().backend()),
+      timeline_(trainer.model().timeline()),
       trainer_(trainer),
       peak_flops_(device_peak_flops(config_, job_, trainer.model().backend())),
       counters_(counters),
-      first_step_(counters.step + 1) {
+      progress_{counters.step + 1, config_.training.train_iters},
+      tracer_(job_, trainer.grid(), timeline_, log, config_.monitoring.trace_steps, traces_path(config_.run.dir)),
+      start_{counters.step, timeline_.totals()},
+      last_line_(start_) {
+  folder.sinks().add(std::make_shared<ConsoleSink>(log, progress_, config_.training.skip_iters), counters.step);
+  for (const Range steps : config_.monitoring.trace_steps) {
+    if (steps.begin <= progress_.last_step) continue;
+    log.warn_once(fmt::format("monitoring.trace_steps names step {}, but the run ends at step {}", steps.begin,
+                              progress_.last_step));
+  }
   if (peak_flops_ > 0) log.info("MFU is measured against a peak of {:.4g} TFLOP/s for each rank", peak_flops_ / 1e12);
 }
+
+void Reporter::add(std::vector<Metric> metrics) { append(added_, std::move(metrics)); }
 
 void Reporter::after_step(const StepResult& result, double seconds, std::optional<double> valid_loss) {
   const int64_t step = counters_.step;
   if (result.stepped_over) {
-    log_.info("{} | stepped over, for training.skip_iters", place());
+    log_.info("{} | stepped over, for training.skip_iters", progress_.place(step));
   } else {
     since_last_line_ += trainer_.throughput_of(result.batch, seconds);
   }
   if (result.scale_was_too_high) {
-    log_.info("{} | no update: the gradient overflowed at a loss scale of {:g}", place(), result.loss_scale);
+    log_.info("{} | no update: the gradient overflowed at a loss scale of {:g}", progress_.place(step),
+              result.loss_scale);
   } else if (!result.applied && !result.stepped_over) {
     log_.warn_once(fmt::format("step {} makes no update: {}", step,
                                result.batch.targets == 0 ? "its batch has no targets" : "its gradient is not finite"));
@@ -45,22 +63,35 @@ void Reporter::after_step(const StepResult& result, double seconds, std::optiona
 
   const MonitoringConfig& monitoring = config_.monitoring;
   const int64_t last_step = config_.training.train_iters;
+  const bool is_memory_due = monitoring.memory_interval > 0 && step % monitoring.memory_interval == 0;
+  std::optional<MemoryReport> memory;
+  if (is_memory_due || step == progress_.first_step)
+    memory_ = memory.emplace(job_, trainer_.grid(), backend_).metrics();
+  std::vector<Metric> line;
   if (step % monitoring.log_interval == 0 || step == last_step || is_evaluation_due(config_, step))
-    write_line(result, valid_loss);
-  if (step == first_step_ || (monitoring.memory_interval > 0 && step % monitoring.memory_interval == 0)) {
-    for (const std::string& line : MemoryReport(job_, trainer_.grid(), backend_).lines()) log_.info("{}", line);
+    line = training_line(result, valid_loss);
+  // The report that nobody asked for waits for a line, so that a resume does not change which steps have one.
+  if (is_memory_due || !line.empty()) append(line, std::exchange(memory_, {}));
+  write(std::move(line));
+  if (memory) {
+    for (const std::string& text : memory->lines()) log_.info("{}", text);
   }
   if (since_status_.seconds() > kSecondsBetweenStatuses) {
     folder_.record({RunState::running, step});
     since_status_ = {};
   }
   log_.show_progress(static_cast<double>(step) / static_cast<double>(last_step),
-                     fmt::format("loss {:.4f}, {} left", result.loss, time_left()));
+                     fmt::format("loss {:.4f}, {} left", result.loss, progress_.time_left(step)));
 }
 
-void Reporter::after_late_evaluation(double valid_loss) {
-  folder_.add_validation(counters_.step, valid_loss);
-  log_.info("{} | validation loss {:.4f}", place(), valid_loss);
+void Reporter::after_late_evaluation(double valid_loss) { write({{"valid_loss", valid_loss}}); }
+
+void Reporter::after_last_save() {
+  const int64_t steps = counters_.step - start_.step;
+  if (steps == 0) return;
+  const PhaseTimes times(job_, start_.totals, timeline_.totals(), steps);
+  tracer_.finish();
+  log_.info("ms a step in this job: {}", times.summary());
 }
 
 void Reporter::after_last_step() {
@@ -68,13 +99,12 @@ void Reporter::after_last_step() {
       "finished {}{} and {}; this job took {}, and the metrics and checkpoints are in {}",
       count_of(counters_.step, "step"),
       counters_.skipped_steps > 0 ? fmt::format(" ({} without an update)", with_commas(counters_.skipped_steps)) : "",
-      count_of(counters_.consumed_tokens, "token"), format_duration(since_start_.seconds()), config_.run.dir);
+      count_of(counters_.consumed_tokens, "token"), format_duration(progress_.since_start.seconds()), config_.run.dir);
 }
 
-void Reporter::write_line(const StepResult& result, std::optional<double> valid_loss) {
+std::vector<Metric> Reporter::training_line(const StepResult& result, std::optional<double> valid_loss) {
   const Throughput rates = std::exchange(since_last_line_, {});
-  std::vector<Metric> line = {{"step", counters_.step},
-                              {"loss", result.loss},
+  std::vector<Metric> line = {{"loss", result.loss},
                               {"grad_norm", result.grad_norm},
                               {"param_norm", result.param_norm},
                               {"num_zeros", result.num_zeros},
@@ -86,31 +116,20 @@ void Reporter::write_line(const StepResult& result, std::optional<double> valid_
     line.push_back({"batch_size", static_cast<int64_t>(result.batch.samples)});
     line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.samples)});
   }
-  for (const Metric& rate : rates.metrics(job_.size(), peak_flops_)) line.push_back(rate);
+  append(line, rates.metrics(job_.size(), peak_flops_));
   line.push_back({"memory_max_allocated_mb", MemoryReport(job_, trainer_.grid(), backend_).max_allocated_mib()});
   if (valid_loss) line.push_back({"valid_loss", *valid_loss});
-  folder_.add_metrics(line);
 
-  const double mfu = rates.mfu(job_.size(), peak_flops_);
-  if (!result.stepped_over) {
-    log_.info(
-        "{} | loss {:.4f} | lr {:.2e} | grad norm {:.3f} | param norm {:.2f} | {} tokens/s | {:.3g} TFLOP/s | MFU {} | "
-        "{} left",
-        place(), result.loss, result.lr, result.grad_norm, result.param_norm,
-        with_commas(std::llround(rates.tokens_per_second())), rates.tflops_per_device(job_.size()),
-        std::isnan(mfu) ? "unknown" : fmt::format("{:.1f}%", 100 * mfu), time_left());
-  }
-  if (valid_loss) log_.info("{} | validation loss {:.4f}", place(), *valid_loss);
+  const Lap before = std::exchange(last_line_, {counters_.step, timeline_.totals()});
+  const PhaseTimes times(job_, before.totals, last_line_.totals, last_line_.step - before.step);
+  append(line, times.metrics());
+  log_.note(fmt::format("{} | ms a step: {}", progress_.place(counters_.step), times.summary()));
+  return line;
 }
 
-std::string Reporter::place() const {
-  const std::string last_step = std::to_string(config_.training.train_iters);
-  return fmt::format("step {:>{}}/{}", counters_.step, last_step.size(), last_step);
-}
-
-std::string Reporter::time_left() const {
-  const auto steps_left = static_cast<double>(config_.training.train_iters - counters_.step);
-  return format_duration(since_start_.seconds() / static_cast<double>(counters_.step - first_step_ + 1) * steps_left);
+void Reporter::write(std::vector<Metric> line) {
+  append(line, std::exchange(added_, {}));
+  if (!line.empty()) folder_.sinks().write(counters_.step, line);
 }
 
 void log_model_and_layout(ModelShard& shard, Log& log) {

@@ -2,40 +2,58 @@
 
 #include <optional>
 
-#include "core/stopwatch.h"
+#include "monitoring/progress.h"
+#include "monitoring/tracer.h"
 #include "training/run_folder.h"
 #include "training/trainer.h"
 
 namespace lockstep {
 
-/// Tells of a run as it goes: in the log, in metrics.jsonl and status.json, and with the progress bar.
+/// Tells of a run as it goes: to the sinks, in the log, status.json and traces, and with the progress bar.
 class Reporter {
  public:
   /// Collective. Everything passed must outlive it; `counters` are read as they change.
   Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters& counters);
 
+  /// Collective. No scope of the timeline may be open.
+  void before_step() { tracer_.before_step(counters_.step + 1); }
+  /// Puts metrics on the line that the next `after_step` or `after_late_evaluation` writes; a step that would have had
+  /// no line gets one for them. Only rank 0's are kept, so it is not collective. No name may come twice in a step.
+  void add(std::vector<Metric> metrics);
   /// Collective. `seconds` is the step's own time. There is no `valid_loss` if the evaluation was not due, or stopped.
   void after_step(const StepResult& result, double seconds, std::optional<double> valid_loss);
   /// For the evaluation that the previous job was stopped in.
   void after_late_evaluation(double valid_loss);
+  /// Collective. For a job that is about to end, finished or not. No scope of the timeline may be open.
+  void after_last_save();
   void after_last_step();
 
  private:
-  void write_line(const StepResult& result, std::optional<double> valid_loss);
-  std::string place() const;
-  std::string time_left() const;
+  /// The timeline's totals after a step.
+  struct Lap {
+    int64_t step = 0;
+    PhaseSeconds totals{};
+  };
+
+  std::vector<Metric> training_line(const StepResult& result, std::optional<double> valid_loss);
+  void write(std::vector<Metric> line);
 
   const Config& config_;
   Job& job_;
   Log& log_;
   RunFolder& folder_;
   const Backend& backend_;
+  Timeline& timeline_;
   const Trainer& trainer_;
   double peak_flops_;
   Throughput since_last_line_;
   const Counters& counters_;
-  int64_t first_step_;
-  Stopwatch since_start_;
+  Progress progress_;
+  Tracer tracer_;
+  Lap start_;
+  Lap last_line_;
+  std::vector<Metric> added_;
+  std::vector<Metric> memory_;  ///< the latest report's figures, until a line takes them
   Stopwatch since_status_;
 };
 

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "monitoring/metrics_file.h"
+#include "monitoring/tensorboard_sink.h"
 #include "training/config/describe.h"
 #include "training/control/watchdog.h"
 
@@ -16,12 +18,18 @@ namespace fs = std::filesystem;
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kConfig = "resolved_config.yaml";
 constexpr const char* kLog = "train.log";
+constexpr const char* kEvents = "tensorboard";
+constexpr const char* kTraces = "traces";
 constexpr const char* kValidationLoss = "valid_loss";
 
 }  // namespace
 
+fs::path metrics_path(const fs::path& run_dir) { return run_dir / kMetrics; }
+fs::path resolved_config_path(const fs::path& run_dir) { return run_dir / kConfig; }
+fs::path traces_path(const fs::path& run_dir) { return run_dir / kTraces; }
+
 RunFolder::RunFolder(const Config& config, Job& job, Log& log)
-    : config_(config), job_(job), log_(log), path_(config.run.dir), writes_(job.rank() == 0) {
+    : config_(config), job_(job), log_(log), path_(config.run.dir), writes_(job.rank() == 0), sinks_(log) {
   std::error_code error;
   if (first_rank_finds(job, [&] { return fs::is_directory(path_, error); })) lock();
 }
@@ -30,7 +38,7 @@ bool RunFolder::lacks_validation_at(int64_t step) const {
   return first_rank_finds(job_, [&] { return MetricsFile::lacks(path_ / kMetrics, step, kValidationLoss); });
 }
 
-void RunFolder::begin(const Origin& origin) {
+void RunFolder::begin(const Origin& origin, const SinkList& more_sinks) {
   lock();
   const int64_t step = origin.counters().step;
   on_first_rank([&] {
@@ -45,7 +53,10 @@ void RunFolder::begin(const Origin& origin) {
       log_.warn_once(
           fmt::format("the damaged checkpoint of step {} is kept as {}", damaged, store.set_aside(damaged).string()));
     }
-    metrics_.emplace(path_ / kMetrics, step, path_ / "previous" / "discarded_metrics.jsonl");
+    sinks_.add(std::make_shared<MetricsFile>(path_ / kMetrics, step, path_ / "previous" / "discarded_metrics.jsonl"),
+               step);
+    if (config_.monitoring.tensorboard) sinks_.add(std::make_shared<TensorBoardSink>(path_ / kEvents), step);
+    for (const std::shared_ptr<MetricSink>& sink : more_sinks) sinks_.add(sink, step);
   });
   record({RunState::running, step});
 }
@@ -55,20 +66,12 @@ void RunFolder::end_at_once(const Status& status) {
   record(status);
 }
 
-void RunFolder::add_metrics(const std::vector<Metric>& line) {
-  if (metrics_) try_to_write([&] { metrics_->append(line); });
-}
-
-void RunFolder::add_validation(int64_t step, double loss) {
-  if (metrics_) try_to_write([&] { metrics_->amend(step, {kValidationLoss, loss}); });
-}
-
-void RunFolder::sync_metrics() {
-  if (metrics_) try_to_write([&] { metrics_->sync(); });
-}
-
 void RunFolder::record(const Status& status) {
-  if (writes_) try_to_write([&] { write_status(path_, status); });
+  try {
+    if (writes_) write_status(path_, status);
+  } catch (const std::runtime_error& error) {
+    if (!std::exchange(has_warned_, true)) log_.warn_from_this_rank(error.what());
+  }
 }
 
 void RunFolder::record_failure(int64_t step, const std::exception& error) {
@@ -97,8 +100,9 @@ void RunFolder::on_first_rank(FunctionRef<void()> work) const {
 }
 
 void RunFolder::set_aside_earlier_run() {
-  const std::array<fs::path, 4> files = {path_ / kMetrics, path_ / kConfig, path_ / kLog, status_path(path_)};
-  if (std::none_of(files.begin(), files.end() - 1, [](const fs::path& file) { return fs::exists(file); })) return;
+  const std::array<fs::path, 6> files = {path_ / kMetrics, path_ / kConfig, path_ / kLog,
+                                         path_ / kEvents,  path_ / kTraces, status_path(path_)};
+  if (std::none_of(files.begin(), files.begin() + 3, [](const fs::path& file) { return fs::exists(file); })) return;
   int number = 1;
   while (fs::exists(path_ / "previous" / std::to_string(number))) ++number;
   const fs::path archive = path_ / "previous" / std::to_string(number);
@@ -108,14 +112,6 @@ void RunFolder::set_aside_earlier_run() {
   }
   log_.info("there is no checkpoint, so the run starts from step 0; an earlier job's files have moved to {}",
             archive.string());
-}
-
-void RunFolder::try_to_write(FunctionRef<void()> write) {
-  try {
-    write();
-  } catch (const std::runtime_error& error) {
-    if (!std::exchange(has_warned_, true)) log_.warn_from_this_rank(error.what());
-  }
 }
 
 }  // namespace lockstep

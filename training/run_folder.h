@@ -1,11 +1,15 @@
 #pragma once
 
-#include "monitoring/metrics_file.h"
+#include "monitoring/sinks.h"
 #include "training/control/run_lock.h"
 #include "training/control/status.h"
 #include "training/origin.h"
 
 namespace lockstep {
+
+std::filesystem::path metrics_path(const std::filesystem::path& run_dir);
+std::filesystem::path resolved_config_path(const std::filesystem::path& run_dir);
+std::filesystem::path traces_path(const std::filesystem::path& run_dir);
 
 /// The files under `run.dir`, but for what is in the checkpoints. Rank 0 writes them. Once training has begun, a
 /// failure to write warns and goes on.
@@ -19,15 +23,13 @@ class RunFolder {
   bool lacks_validation_at(int64_t step) const;
 
   /// Collective. Makes ready for training. A resume rewinds the metrics; for a new run an earlier one's files move to
-  /// previous/N.
-  void begin(const Origin& origin);
+  /// previous/N. Rank 0's `more_sinks` get the metrics too.
+  void begin(const Origin& origin, const SinkList& more_sinks);
   /// Collective. For a job that ends without training.
   void end_at_once(const Status& status);
 
-  void add_metrics(const std::vector<Metric>& line);
-  void add_validation(int64_t step, double loss);
-  /// Call it before a checkpoint, which must not outlive the lines up to its step.
-  void sync_metrics();
+  /// Where the metrics go, once it has begun. Sync them before a checkpoint, which must not outlive its step's lines.
+  Sinks& sinks() { return sinks_; }
   void record(const Status& status);
   /// A rank that fails alone writes this itself, since it is about to end the others.
   void record_failure(int64_t step, const std::exception& error);
@@ -36,7 +38,6 @@ class RunFolder {
   void lock();
   void on_first_rank(FunctionRef<void()> work) const;
   void set_aside_earlier_run();
-  void try_to_write(FunctionRef<void()> write);
 
   const Config& config_;
   Job& job_;
@@ -45,7 +46,7 @@ class RunFolder {
   bool writes_;
   bool has_warned_ = false;
   std::optional<RunLock> lock_;
-  std::optional<MetricsFile> metrics_;
+  Sinks sinks_;
 };
 
 /// A run whose gradients have stopped being finite. Starting it again would only repeat that.

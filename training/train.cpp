@@ -59,10 +59,11 @@ void load_origin(const Origin& origin, Trainer& trainer, Log& log) {
 
 class TrainingJob {
  public:
-  TrainingJob(Config& config, Job& job, Log& log)
+  TrainingJob(Config& config, Job& job, Log& log, const SinkList& more_sinks)
       : config_(config),
         job_(job),
         log_(log),
+        more_sinks_(more_sinks),
         watchdog_(job, config.run.distributed_timeout_minutes),
         stop_(config.run, job) {}
 
@@ -105,7 +106,7 @@ class TrainingJob {
     together(job_, [&] { check_sample_request(config_, data.tokenizer()); });
     const Placement placement = open_device(config_, job_, log_);
     require_enough_memory(config_, placement);
-    folder.begin(origin);
+    folder.begin(origin, more_sinks_);
     watchdog_.use_folder(config_.run.dir);
 
     try {
@@ -130,14 +131,15 @@ class TrainingJob {
   Config& config_;
   Job& job_;
   Log& log_;
+  const SinkList& more_sinks_;
   Watchdog watchdog_;
   StopControl stop_;
 };
 
 }  // namespace
 
-std::vector<std::string> train(Config config, Job& job, Log& log) {
-  const Status status = TrainingJob(config, job, log).run();
+std::vector<std::string> train(Config config, Job& job, Log& log, const SinkList& more_sinks) {
+  const Status status = TrainingJob(config, job, log, more_sinks).run();
   const bool resumes = job.rank() == 0 && asks_for_resume(status.cause) && !is_supervised(config.run);
   return resumes ? config.run.resume_command : std::vector<std::string>();
 }

@@ -119,6 +119,8 @@ std::vector<Change> changes_of_the_training() {
       {"monitoring.memory_interval=2"},
       {"monitoring.flops_convention=megatron"},
       {"monitoring.peak_tflops=2"},
+      {"monitoring.tensorboard=false"},
+      {"monitoring.trace_steps=2-3"},
       {sample},
       {"sample.prompt=quick", sample},
   };
@@ -131,8 +133,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
   const auto observe = [&](const std::string& overrides) {
     const Outcome outcome =
         shell("rm -rf run; lockstep train a.yaml " + overrides +
-              " > log.txt; s=$?; cut -c12- log.txt | grep -v -e '^step' -e '^finished' | "
-              "sed 's/peak RSS.*//; s/GB in.*GB.s//; s/paused for.*//' | sort; ls run/checkpoints; exit $s");
+              " > log.txt; s=$?; cut -c12- log.txt | grep -v -e '^step' -e '^finished' -e '^ms a step' | "
+              "sed 's/peak RSS.*//; s/GB in.*GB.s//; s/paused for.*//' | sort; ls run run/checkpoints; exit $s");
     if (outcome.status != 0 || status()["step"] == 0) return outcome.err;
     const nlohmann::json line = metrics().front();
     const double flops_a_token = line["tflops_per_device"].get<double>() * 1e12 / line["tokens_per_sec"].get<double>();

@@ -68,6 +68,9 @@ std::vector<nlohmann::json> ProgramTest::exact_metrics(const std::string& run) c
          {"tokens_per_sec", "tokens_per_sec_per_device", "samples_per_sec", "tflops_per_device", "mfu"}) {
       line.erase(rate);
     }
+    std::erase_if(line.get_ref<nlohmann::json::object_t&>(), [](const auto& metric) {
+      return metric.first.starts_with("time/") || metric.first.starts_with("memory/");
+    });
   }
   return lines;
 }

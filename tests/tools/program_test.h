@@ -29,7 +29,7 @@ class ProgramTest : public testing::Test {
   void expect_refusal(const std::string& command, const std::string& message) const;
 
   std::vector<nlohmann::json> metrics(const std::string& run = "run") const;
-  /// Without the rates, which vary.
+  /// Without the rates and times, which vary, and the memory reports, of which each job makes its own.
   std::vector<nlohmann::json> exact_metrics(const std::string& run = "run") const;
   nlohmann::json status() const { return nlohmann::json::parse(read_bytes(folder.path("run/status.json"))); }
   /// What `inspect` says of a checkpoint's tensors, checksums included: those of one kind, or all.

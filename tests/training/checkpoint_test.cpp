@@ -71,8 +71,8 @@ TEST(MetricsFile, RewindsPastLaterAndTornLinesAndKeepsThem) {
   const std::string path = folder.write("m", "{\"step\":10}\n{\"step\":20}\n" + lost);
   EXPECT_TRUE(MetricsFile::lacks(path, 20, "v"));
   MetricsFile file(path, 20, folder.path("lost"));
-  file.amend(20, {"v", 0.5});
-  file.amend(25, {"v", 1.5});
+  file.write(20, std::vector<Metric>{{"v", 0.5}});
+  file.write(25, std::vector<Metric>{{"v", 1.5}});
   EXPECT_FALSE(MetricsFile::lacks(path, 20, "v"));
   EXPECT_EQ(read_bytes(path), "{\"step\":10}\n{\"step\":20,\"v\":0.5}\n{\"step\":25,\"v\":1.5}\n");
   EXPECT_EQ(read_bytes(folder.path("lost")), lost + "\n");

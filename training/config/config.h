@@ -129,6 +129,8 @@ struct MonitoringConfig {
   FlopsConvention flops_convention = FlopsConvention::model;
   double peak_tflops = 0;
   bool log_on_each_node = false;
+  bool tensorboard = true;
+  std::vector<Range> trace_steps;
 };
 
 struct SampleConfig {

@@ -252,6 +252,10 @@ std::vector<Key> monitoring_keys(MonitoringConfig& monitoring) {
        "measured at start"},
       {"monitoring.log_on_each_node", flag(monitoring.log_on_each_node),
        "The first rank of every host prints the log, not rank 0 alone.", "true if AZUREML_EXPERIMENT_ID is set"},
+      {"monitoring.tensorboard", flag(monitoring.tensorboard),
+       "Also write the metrics as TensorBoard event files, in `<run.dir>/tensorboard`."},
+      {"monitoring.trace_steps", steps(monitoring.trace_steps),
+       "Steps whose timeline, of all ranks, is written for Perfetto or Chrome to `<run.dir>/traces`."},
   };
 }
 
@@ -307,6 +311,8 @@ bool affects_the_step(std::string_view name) {
                        "optimizer.max_skipped_steps",
                        "monitoring.log_",
                        "monitoring.mem",
+                       "monitoring.tensorboard",
+                       "monitoring.trace_",
                        "sample."};
   return name == "data.seq_length" ||
          std::ranges::none_of(others, [&](std::string_view prefix) { return name.starts_with(prefix); });

@@ -1,0 +1,33 @@
+#include "monitoring/sinks.h"
+
+#include <utility>
+
+namespace lockstep {
+
+void Sinks::add(std::shared_ptr<MetricSink> sink, int64_t step) {
+  Entry& entry = entries_.emplace_back(Entry{std::move(sink)});
+  attempt(entry, [&] { entry.sink->begin(step); });
+}
+
+void Sinks::write(int64_t step, std::span<const Metric> metrics) {
+  for (Entry& entry : entries_) attempt(entry, [&] { entry.sink->write(step, metrics); });
+}
+
+void Sinks::sync() {
+  for (Entry& entry : entries_) attempt(entry, [&] { entry.sink->sync(); });
+}
+
+void Sinks::attempt(Entry& entry, FunctionRef<void()> call) {
+  std::string problem;
+  try {
+    return call();
+  } catch (const std::exception& error) {
+    problem = error.what();
+  } catch (...) {
+    problem = "a sink has thrown something that is no std::exception";
+  }
+  if (!std::exchange(entry.has_failed, true))
+    log_.warn_from_this_rank(problem + ". Training goes on, but metrics may be missing there");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+
+#include "monitoring/log.h"
+#include "parallel/timeline.h"
+
+namespace lockstep {
+
+/// Writes the timelines of all ranks, for chosen steps, in Chrome's trace event format. Each unbroken stretch of them
+/// is one file, `steps-FIRST-LAST.json`; only one too long for a viewer is divided. A failure to write warns.
+///
+/// Call it between steps, with no scope of the timeline open. It is collective around chosen steps, and otherwise free.
+class Tracer {
+ public:
+  /// Everything passed must outlive it.
+  Tracer(Job& job, const Grid& grid, Timeline& timeline, Log& log, std::vector<Range> steps,
+         std::filesystem::path folder);
+
+  void before_step(int64_t step);
+  /// Writes what has been recorded, if anything has. Call it when the job ends.
+  void finish();
+
+ private:
+  bool is_full();
+  std::string own_events(const std::vector<Span>& spans);
+
+  Job& job_;
+  Grid grid_;
+  Timeline& timeline_;
+  Log& log_;
+  std::vector<Range> chosen_;
+  std::filesystem::path folder_;
+  Range recorded_;
+  double started_ = 0;  ///< the recording, in `host_seconds`
+};
+
+}  // namespace lockstep
