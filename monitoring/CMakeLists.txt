@@ -1,5 +1,22 @@
+# read_page_files(VARIABLE FILE...) joins files of the report's page, which is made again when one of them changes.
+function(read_page_files variable)
+  foreach(name ${ARGN})
+    file(READ report/page/${name} text)
+    string(APPEND joined "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page/${name})
+  endforeach()
+  set(${variable} "${joined}" PARENT_SCOPE)
+endfunction()
+
+read_page_files(html page.html)
+read_page_files(style page.css)
+read_page_files(script elements.js scales.js plot.js line_chart.js heat_map.js curves.js tensors.js resources.js
+                       tables.js main.js)
+configure_file(report/assets.cpp.in assets.cpp @ONLY)
+
 lockstep_layer(monitoring
   SOURCES clock_offset.cpp console_sink.cpp event_format.cpp flops.cpp log.cpp memory_report.cpp metrics.cpp
           metrics_file.cpp phase_times.cpp progress.cpp sinks.cpp tensorboard_sink.cpp terminal.cpp text.cpp tracer.cpp
+          report/history.cpp report/page.cpp report/series.cpp ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
   USES core parallel model
-  PRIVATE external::protozero nlohmann_json::nlohmann_json spdlog::spdlog)
+  PRIVATE external::protozero nlohmann_json::nlohmann_json simdjson::simdjson spdlog::spdlog)

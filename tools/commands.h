@@ -64,6 +64,12 @@ struct InspectArguments {
 };
 int inspect_command(const InspectArguments& arguments);
 
+struct ReportArguments {
+  std::vector<std::string> runs;
+  std::string output;
+};
+int report_command(const ReportArguments& arguments);
+
 struct BenchArguments {
   std::string workload;
   std::vector<std::string> overrides;

@@ -107,6 +107,14 @@ CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
   return command->footer("Example: lockstep inspect runs/tiny");
 }
 
+CLI::App* add_report(CLI::App& app, ReportArguments& arguments) {
+  CLI::App* command = app.add_subcommand("report", "Chart one or more runs, live or finished, on one HTML page");
+  command->add_option("run", arguments.runs, "Runs' folders; several are overlaid")->required();
+  command->add_option("--output", arguments.output, "The page, FILE.html, which needs no other file and no network")
+      ->required();
+  return command->footer("Example: lockstep report runs/tiny runs/mine --output report.html");
+}
+
 /// Takes `supervise`'s command off the line, so that none of its words is read as an option.
 std::vector<std::string> take_launch_command(int& argc, char** argv) {
   char** end = argv + argc;
@@ -148,6 +156,7 @@ int run(int argc, char** argv) {
   EvalArguments eval;
   GenerateArguments generate;
   InspectArguments inspect;
+  ReportArguments report;
   BenchArguments bench;
   bool markdown = false;
   CLI::App* keys = nullptr;
@@ -159,6 +168,7 @@ int run(int argc, char** argv) {
       {add_eval(app, eval), [&] { return eval_command(eval); }},
       {add_generate(app, generate), [&] { return generate_command(generate); }},
       {add_inspect(app, inspect), [&] { return inspect_command(inspect); }},
+      {add_report(app, report), [&] { return report_command(report); }},
       {add_bench(app, bench), [&] { return bench_command(bench); }},
       {keys = app.add_subcommand("keys", "List the config keys"), [&] {
          fmt::print("{}", markdown ? key_reference_page() : key_help());

@@ -1,0 +1,116 @@
+#include "monitoring/report/history.h"
+
+#include <simdjson.h>
+
+#include <cmath>
+#include <fstream>
+
+#include "core/error.h"
+#include "core/file.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostAlerts = 1000;
+constexpr int64_t kLastStep = int64_t{1} << 53;  // the page's numbers are doubles
+
+/// The curves that people zoom into get the most room, and the families that have thousands of members the least.
+int64_t stretches_for(std::string_view name) {
+  if (name == "loss" || name == "grad_norm") return 8192;
+  if (is_tensor_statistic(name)) return 256;
+  const bool is_one_of_few =
+      name.find('/') == std::string_view::npos || name.starts_with("time/") || name.starts_with("valid_loss/");
+  return is_one_of_few ? 1024 : 128;
+}
+
+class Reader {
+ public:
+  /// False if it is no line of metrics.
+  bool add_line(const std::string& text) {
+    simdjson::dom::object line;
+    int64_t step = 0;
+    if (parser_.parse(text).get(line) != simdjson::SUCCESS || line["step"].get(step) != simdjson::SUCCESS ||
+        step < history.last_step || step > kLastStep)
+      return false;
+    history.last_step = step;
+    size_t place = 0;
+    for (const auto [name, value] : line) add(column(name, place++), step, value);
+    if (std::exchange(has_times_, false)) history.timed_steps = step;
+    return true;
+  }
+
+  History history;
+
+ private:
+  /// Where a metric's values go.
+  struct Column {
+    std::string name;
+    Series* series = nullptr;
+    History::PhaseTotal* phase = nullptr;  ///< with a series its time, and without one its slowest rank
+  };
+
+  /// Most lines have their names in the places of the line before, which saves looking them up.
+  const Column& column(std::string_view name, size_t place) {
+    if (place >= previous_line_.size()) previous_line_.push_back(nullptr);
+    const Column*& guess = previous_line_[place];
+    if (guess != nullptr && guess->name == name) return *guess;
+    auto found = columns_.find(name);
+    if (found == columns_.end()) found = columns_.emplace(name, make_column(name)).first;
+    return *(guess = &found->second);
+  }
+
+  Column make_column(std::string_view name) {
+    Column column{std::string(name)};
+    const auto phase_before = [&](std::string_view suffix) -> History::PhaseTotal* {
+      constexpr std::string_view kPrefix = "time/";
+      if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) return nullptr;
+      return &history.phases[std::string(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()))];
+    };
+    column.phase = phase_before("_slowest_rank");
+    if (column.phase != nullptr || name == "step" || name == "alert") return column;
+    column.phase = phase_before("_ms");
+    column.series = &history.series.emplace(name, stretches_for(name)).first->second;
+    return column;
+  }
+
+  void add(const Column& column, int64_t step, simdjson::dom::element value) {
+    std::string_view text;
+    if (column.name == "alert" && value.get(text) == simdjson::SUCCESS) return add_alert(step, text);
+    double number = NAN;
+    if (!value.is_null() && value.get(number) != simdjson::SUCCESS) return;
+    if (column.series != nullptr) column.series->add(step, number);
+    if (column.phase == nullptr || std::isnan(number)) return;
+    has_times_ = true;
+    const int64_t steps = step - history.timed_steps;  // a line's times are means over those since the one before
+    if (column.series != nullptr) {
+      column.phase->milliseconds += number * static_cast<double>(steps);
+    } else {
+      column.phase->slowest_steps[std::llround(number)] += steps;
+    }
+  }
+
+  void add_alert(int64_t step, std::string_view text) {
+    if (++history.alert_count > kMostAlerts) history.alerts.erase(history.alerts.begin() + kMostAlerts / 2);
+    history.alerts.push_back({step, std::string(text)});
+  }
+
+  simdjson::dom::parser parser_;
+  std::map<std::string, Column, std::less<>> columns_;
+  std::vector<const Column*> previous_line_;
+  bool has_times_ = false;
+};
+
+}  // namespace
+
+History read_history(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);  // not mapped, since a resume may shorten it meanwhile
+  if (!file) refuse("cannot read {}: {}", path.string(), last_system_error());
+  Reader reader;
+  for (std::string line; std::getline(file, line);) {
+    if (!reader.add_line(line) && !file.eof()) ++reader.history.unreadable_lines;
+  }
+  if (file.bad()) refuse("cannot read {}: {}", path.string(), last_system_error());
+  return std::move(reader.history);
+}
+
+}  // namespace lockstep

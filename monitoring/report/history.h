@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "monitoring/report/series.h"
+
+namespace lockstep {
+
+/// What a report shows of one metrics.jsonl. Its size does not grow with the run's length.
+struct History {
+  struct Alert {
+    int64_t step = 0;
+    std::string text;
+  };
+  struct PhaseTotal {
+    double milliseconds = 0;
+    std::map<int64_t, int64_t> slowest_steps;  ///< by rank: in how many steps it was the slowest
+  };
+
+  std::map<std::string, Series, std::less<>> series;  ///< every metric that is a number, but for the slowest ranks
+  std::map<std::string, PhaseTotal, std::less<>> phases;
+  int64_t timed_steps = 0;   ///< that `phases` add up
+  std::deque<Alert> alerts;  ///< the first and the latest, if there are very many
+  int64_t alert_count = 0;
+  int64_t last_step = 0;
+  int64_t unreadable_lines = 0;
+};
+
+/// The file may be growing: a last line without its end is passed over. Failures are InputErrors.
+History read_history(const std::filesystem::path& path);
+
+/// Whether it is one of the norm monitor's, of which a report keeps only the peaks.
+inline bool is_tensor_statistic(std::string_view name) { return name.starts_with("stats/"); }
+
+}  // namespace lockstep

@@ -1,0 +1,80 @@
+// Rows of tensors against steps, coloured on a log scale.
+
+/** A row is {label, tensors}, and a tensor {name, series}. A cell shows the largest value that falls into it. */
+class HeatMap extends Plot {
+  margin = { left: 110, right: 72, top: 4, bottom: 20 };
+  rows = [];
+  isRelative = false;  // to each row's median
+
+  setRows(rows) {
+    const longest = Math.max(...rows.map((row) => row.label.length));
+    this.margin.left = Math.min(14 + 6 * longest, 260);
+    this.node.style.minHeight = `${Math.min(Math.max(24 + 13 * rows.length, 220), 900)}px`;
+    this.set({ rows });
+  }
+
+  /** One for each pixel, or none. A point reaches halfway to its neighbours, and is at least two pixels wide. */
+  cellsOf(row) {
+    const { left, right } = this.box;
+    const cells = new Array(right - left);
+    for (const { name, series: { steps, values } } of row.tensors) {
+      const places = steps.map((step) => this.x.place(step) - left);
+      places.forEach((x, i) => {
+        const cell = { name, step: steps[i], value: values[i], size: values[i] ?? Infinity };
+        const begin = Math.round(Math.min((x + (places[i - 1] ?? x)) / 2, x - 1));
+        const end = Math.round(Math.max((x + (places[i + 1] ?? x)) / 2, x + 1));
+        for (let at = Math.max(begin, 0); at < Math.min(end, cells.length); ++at) {
+          if (!(cells[at]?.size >= cell.size)) cells[at] = cell;
+        }
+      });
+    }
+    return cells;
+  }
+
+  paint(pen) {
+    const { left, top, bottom } = this.box;
+    const sizesOf = (cells) => Float64Array.from(cells.filter((cell) => cell.value > 0), (cell) => cell.value).sort();
+    this.cells = this.rows.map((row) => this.cellsOf(row));
+    const sizes = this.cells.map(sizesOf);
+    const units = sizes.map((row) => (this.isRelative && row[row.length >> 1]) || 1);
+    // Some gradients are only rounding noise, and would use up the colours.
+    const all = Float64Array.from(sizes.flatMap((row, i) => Array.from(row, (size) => size / units[i]))).sort();
+    const high = all.at(-1) ?? 1;
+    const low = Math.max(all[0] ?? 0, (all[all.length >> 1] ?? 1) / 1e3);
+    const shade = new Scale([Math.min(low, high / 2), high], [0, 1], true);
+
+    const height = (bottom - top) / this.rows.length;
+    const labelEvery = Math.ceil(12 / height);
+    this.cells.forEach((cells, i) => {
+      const [y, next] = [i, i + 1].map((row) => Math.round(top + row * height));
+      for (let x = 0, end = 1; x < cells.length; x = end++) {
+        while (end < cells.length && cells[end] === cells[x]) ++end;
+        if (!cells[x]) continue;
+        pen.fillStyle = cells[x].value === null ? this.colors.alarm : rampColor(shade.place(cells[x].value / units[i]));
+        pen.fillRect(left + x, y, end - x, Math.max(next - y - (height >= 10 ? 1 : 0), 1));
+      }
+      if (i % labelEvery === 0) this.label(pen, this.rows[i].label, left - 7, (y + next) / 2, "right");
+    });
+    this.paintKey(pen, shade);
+  }
+
+  paintKey(pen, { low, high }) {
+    const { right, top } = this.box;
+    const bottom = Math.min(this.box.bottom, top + 240);
+    for (let y = top; y < bottom; ++y) {
+      Object.assign(pen, { fillStyle: rampColor((bottom - y) / (bottom - top)) }).fillRect(right + 12, y, 9, 1);
+    }
+    const scale = new Scale([low, high], [bottom, top], true);
+    for (const tick of scale.ticks(40)) {
+      this.label(pen, formatShort(tick) + (this.isRelative ? "×" : ""), right + 26, scale.place(tick), "left");
+    }
+  }
+
+  describe(x, y) {
+    const { left, right, top, bottom } = this.box;
+    const cells = this.cells[Math.floor((y - top) / (bottom - top) * this.rows.length)];
+    const cell = cells?.[Math.floor(Math.min(x, right - 1) - left)];
+    return cell ? [note(`step ${formatCount(cell.step)}`), { label: cell.name, value: formatValue(cell.value) }] : [];
+  }
+}
+

@@ -1,0 +1,75 @@
+// The cards that look into one run's model: the heat map and the drift.
+
+const STATISTICS = new Map([
+  ["mean |gradient|", "grad_mean"], ["max |gradient|", "grad_max"], ["mean |weight|", "mean"], ["max |weight|", "max"],
+]);
+
+const layerOf = (tensor) => tensor.match(/\.(\d+)\./)?.[1];
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+/** As the data flows: the embeddings, the layers, the last norm, the head. */
+function modelOrder(a, b) {
+  const part = (name) => (layerOf(name) ? 1 : /embed|\bw[tp]e\b/.test(name) ? 0 : name.includes("lm_head") ? 3 : 2);
+  return part(a.name) - part(b.name) || naturalOrder(a.name, b.name);
+}
+
+function heatMapRows(run, statistic, isByTensor) {
+  const tensors = [];
+  for (const series of run.metrics.values()) {
+    const [, name, kind] = series.name.match(/^stats\/(.*?)_((?:grad_)?(?:max|mean))$/s) ?? [];
+    if (kind === statistic) tensors.push({ name, series });
+  }
+  const rows = new Map();
+  for (const tensor of tensors.sort(modelOrder)) {
+    const layer = !isByTensor && layerOf(tensor.name);
+    const label = layer ? `layer ${layer}` : tensor.name.replace(/^(model|transformer)\.(layers\.)?|\.weight$/g, "");
+    if (!rows.has(label)) rows.set(label, { label, tensors: [] });
+    rows.get(label).tensors.push(tensor);
+  }
+  return [...rows.values()];
+}
+
+function heatMapCard(run, subtitle) {
+  const heading = { title: "Gradients by layer", subtitle, size: "wide" };
+  const offered = [...STATISTICS].filter(([, kind]) => heatMapRows(run, kind, false).length > 0).map(([text]) => text);
+  if (offered.length === 0) {
+    return emptyCard(heading, lackNote([run], "statistics of tensors", "Turn them on with `monitoring.norms: all`."));
+  }
+  const map = new HeatMap();
+  let [statistic, isByTensor] = [offered[0], false];
+  const refill = () => map.setRows(heatMapRows(run, STATISTICS.get(statistic), isByTensor));
+  const controls = [
+    menu(`statistic ${run.index}`, offered, (text) => refill(statistic = text)),
+    toggle(`tensors ${run.index}`, "each tensor", false, (isOn) => refill(isByTensor = isOn)),
+    toggle(`relative ${run.index}`, "÷ row's median", false, (isRelative) => map.set({ isRelative })),
+  ];
+  return card({ ...heading, controls }, map.node);
+}
+
+/** {measure, name} for a key of the drift monitor, and otherwise null. */
+function followedMatrix(key) {
+  const drift = key.match(/^((?:W|A|B|BA|scaled_BA)_\w*(?:norm|ratio))\/(.+)$/s);
+  if (drift) return { measure: drift[1], name: drift[2] };
+  const activation = key.match(/^(.+)\/((?:in|out)put_(?:mean|std))$/s);
+  return activation && { measure: activation[2], name: activation[1] };
+}
+
+function driftCard(run, subtitle) {
+  const heading = { title: "Drift", subtitle };
+  const matrices = [...run.metrics.values()].map((series) => ({ series, ...followedMatrix(series.name) }))
+                       .filter((matrix) => matrix.measure).sort(modelOrder);
+  if (matrices.length === 0) {
+    return emptyCard(heading, lackNote([run], "drift", "Name the weights to follow in `monitoring.drift`."));
+  }
+  const isDrift = (measure) => Number(/(W|BA)_diff_norm$/.test(measure));
+  const measures = [...new Set(matrices.map((matrix) => matrix.measure))].sort().sort((a, b) => isDrift(b) - isDrift(a));
+  const chart = new LineChart();
+  const show = (measure) => chart.set({
+    lines: matrices.filter((matrix) => matrix.measure === measure).map(({ name, series }, i, all) => ({
+      label: name, series, color: rampColor(0.15 + 0.7 * i / Math.max(all.length - 1, 1)),
+    })),
+  });
+  const controls = [menu(`drift ${run.index}`, measures, show), logToggle(`drift ${run.index}`, chart)];
+  return card({ ...heading, controls }, chart.node, note("A line for each matrix: blue first, green last."));
+}
+
