@@ -14,15 +14,16 @@
 namespace lockstep {
 namespace {
 
-constexpr double kMostSpans = 2e6;  // of all ranks; some 250 MB
+constexpr double kMostSpans = 2e6;              // of all ranks; some 250 MB
+constexpr std::string_view kSeparator = ",\n";  // every event starts with it
 
-// Every event starts with the comma that parts it from the one before. A rank is a process, and a track a thread.
+/// A rank is a process, and a track a thread. Viewers expect a system's ids, which no two threads share and of which 0
+/// is the idle task.
+int thread_id(int rank, int track) { return 100 * rank + track + 1; }
 
 std::string metadata_event(std::string_view kind, int rank, int track, const std::vector<Metric>& arguments) {
-  return fmt::format(
-      ",\n"
-      R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{}}})",
-      kind, rank, track, to_json(arguments));
+  return fmt::format(R"({}{{"ph":"M","name":"{}","pid":{},"tid":{},"args":{}}})", kSeparator, kind, rank,
+                     thread_id(rank, track), to_json(arguments));
 }
 
 std::string span_event(const Span& span, int rank, double zero) {
@@ -30,12 +31,10 @@ std::string span_event(const Span& span, int rank, double zero) {
   const SpanLabel& label = span.label;
   // Both ends are rounded alike, so that spans which touch do not overlap.
   const auto microseconds = [&](double time) { return std::round((time - zero) * 1e9) / 1e3; };
-  return fmt::format(
-      ",\n"
-      R"({{"ph":"X","name":"{}","cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f}{}}})",
-      label.name.empty() ? phase : label.name, phase, rank, span.track, microseconds(span.begin),
-      microseconds(span.end) - microseconds(span.begin),
-      label.key.empty() ? "" : fmt::format(R"(,"args":{{"{}":{}}})", label.key, label.value));
+  return fmt::format(R"({}{{"ph":"X","name":"{}","cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f}{}}})",
+                     kSeparator, label.name.empty() ? phase : label.name, phase, rank, thread_id(rank, span.track),
+                     microseconds(span.begin), microseconds(span.end) - microseconds(span.begin),
+                     label.key.empty() ? "" : fmt::format(R"(,"args":{{"{}":{}}})", label.key, label.value));
 }
 
 /// Keeps its first failure instead of throwing it, since the other ranks go on sending.
@@ -117,7 +116,8 @@ bool Tracer::is_full() {
   return spans[0] > kMostSpans;
 }
 
-std::string Tracer::own_events(const std::vector<Span>& spans) {
+std::string Tracer::own_events(std::vector<Span> spans) {
+  std::ranges::sort(spans, {}, [](const Span& span) { return std::pair(span.begin, -span.end); });  // outer ones first
   const ClockOffset offset = measure_clock_offset(job_, [] { return host_seconds(); });
   const double zero = all_gather_values(job_, started_).front() + offset.seconds;
   const int rank = job_.rank();

@@ -23,7 +23,7 @@ class Tracer {
 
  private:
   bool is_full();
-  std::string own_events(const std::vector<Span>& spans);
+  std::string own_events(std::vector<Span> spans);
 
   Job& job_;
   Grid grid_;

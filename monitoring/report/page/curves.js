@@ -1,5 +1,7 @@
 // The cards on which runs are overlaid.
 
+const LOGGED_AT_INTERVALS = "It is logged every `monitoring.log_interval` steps.";
+
 const formatPercent = (fraction) => `${formatValue(100 * fraction, 3)}%`;
 const hasValues = (series) => series?.values.some((value) => value !== null) ?? false;
 
@@ -10,7 +12,7 @@ function linesOf(runs, name) {
 }
 
 /** `advice` says how a run comes by the metric, and `options` are the chart's. */
-function curveCard(runs, name, { title, subtitle, size, isLog, advice = "It has logged no such step yet.", ...options }) {
+function curveCard(runs, name, { title, subtitle, size, isLog, advice = LOGGED_AT_INTERVALS, ...options }) {
   const lacking = runs.filter((run) => !hasValues(run.metrics.get(name)));
   const why = lacking.length > 0 && lackNote(lacking, `finite ${name}`, advice);
   if (lacking.length === runs.length) return emptyCard({ title, size }, why);

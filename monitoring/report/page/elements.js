@@ -32,7 +32,7 @@ function table(head, rows) {
                  element("table", {}, row("th", head), rows.map((cells) => row("td", cells))));
 }
 
-/** `size` is third, half, wide or full. */
+/** `size` is third, wide or full. */
 function card({ title, subtitle = "", size = "third", controls = [] }, ...body) {
   const heading = element("div", { className: "heading" }, element("h2", {}, title),
                           element("small", { title: subtitle }, subtitle), controls);

@@ -31,7 +31,7 @@ class LineChart extends Plot {
   paint(pen) {
     const { left, right, top, bottom } = this.box;
     this.y = Scale.around(this.extent(), [bottom, top], this.isLog);
-    for (const tick of this.y.ticks(40)) {
+    for (const tick of this.y.ticks(32)) {
       const y = Math.round(this.y.place(tick));
       Object.assign(pen, { fillStyle: this.colors.rule }).fillRect(left, y, right - left, 1);
       this.label(pen, this.formatTick(tick), left - 7, y, "right");
@@ -120,5 +120,7 @@ class LineChart extends Plot {
   }
 }
 
-const logToggle = (name, chart, initial = false) => toggle(`log ${name}`, "log", initial, (isLog) => chart.set({ isLog }));
+function logToggle(name, chart, initial = false) {
+  return toggle(`log ${name}`, "log", initial, (isLog) => chart.set({ isLog }));
+}
 

@@ -43,7 +43,8 @@ class Plot {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(this.node);
     pen.font = `11px ${style.fontFamily}`;
-    this.colors = Object.fromEntries(["muted", "rule", "alarm"].map((name) => [name, style.getPropertyValue(`--${name}`)]));
+    const [muted, rule, alarm] = ["--muted", "--rule", "--alarm"].map((name) => style.getPropertyValue(name));
+    this.colors = { muted, rule, alarm };
     this.box = { left, right: width - right, top, bottom: height - bottom };
 
     const [first, last] = view.zoom ?? view.whole;

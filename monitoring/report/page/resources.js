@@ -9,7 +9,8 @@ const inWords = (name) => name.replaceAll("_", " ");
 /** A bar is {label, text, parts, details}, a part {size, color}, and `details` the rows of its tooltip. */
 function barChart(bars) {
   const longest = Math.max(...bars.map((bar) => bar.parts.reduce((sum, part) => sum + part.size, 0)));
-  const piece = ({ size, color }) => element("span", { style: { width: `${100 * size / longest}%`, background: color } });
+  const piece = ({ size, color }) =>
+    element("span", { style: { width: `${100 * size / longest}%`, background: color } });
   const row = ({ label, text, parts, details }) => [
     element("span", {}, label),
     element("div", {
@@ -20,9 +21,10 @@ function barChart(bars) {
   return element("div", { className: "scroll" }, element("div", { className: "bars" }, bars.map(row)));
 }
 
-function timeCards(run, subtitle) {
+function timeCards(run) {
+  const { subtitle } = run;
   const [breakdown, history] = ["Time of a step", "Time over the run"].map((title) => ({ title, subtitle }));
-  const phases = run.phases.filter((phase) => phase.ms !== null && run.metrics.has(`time/${phase.name}_ms`))
+  const phases = run.phases.filter((phase) => phase.ms > 0 && run.metrics.has(`time/${phase.name}_ms`))
       .sort((a, b) => b.ms - a.ms).map((phase) => ({
         ...phase,
         label: inWords(phase.name),
@@ -36,13 +38,13 @@ function timeCards(run, subtitle) {
   const namesRanks = phases.some((phase) => phase.rank > 0);
   const bars = phases.map(({ label, color, ms, rank }) => ({
     label,
-    text: `${formatValue(ms, 3)} ms${namesRanks ? ` · rank ${rank}` : ""}`,
+    text: `${ms.toFixed(ms < 10 ? 2 : 1)} ms${namesRanks ? ` · rank ${rank}` : ""}`,
     parts: [{ size: ms, color }],
-    details: [{ label, color, value: `${formatValue(ms)} ms` }, note(`The slowest was most often rank ${rank}.`)],
+    details: [{ label, color, value: `${formatValue(ms)} ms` }, { label: "most often slowest", value: `rank ${rank}` }],
   }));
   const chart = Object.assign(new LineChart(), { lines: phases, format: (ms) => `${formatValue(ms, 4)} ms` });
   return [
-    card(breakdown, barChart(bars), namesRanks && note("Each phase on its slowest rank, so they add up to more than a step.")),
+    card(breakdown, barChart(bars), namesRanks && note("Each on its slowest rank, so they add up to more.")),
     card({ title: history.title, subtitle: subtitle || "ms a step", controls: logToggle(`time ${run.index}`, chart) },
          chart.node),
   ];
@@ -62,8 +64,8 @@ function latestMemory(run) {
   return { step, ranks };
 }
 
-function memoryCard(run, subtitle) {
-  const heading = { title: "Memory", subtitle };
+function memoryCard(run) {
+  const heading = { title: "Memory", subtitle: run.subtitle };
   const { step, ranks } = latestMemory(run);
   if (ranks.size === 0) {
     return emptyCard(heading, lackNote([run], "memory report", "Ask for them with `monitoring.memory_interval`."));

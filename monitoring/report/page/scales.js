@@ -1,20 +1,19 @@
 // Numbers as text, as places and as colours.
 
-const formatCount = (count) => count.toLocaleString("en-US");
+const formatCount = new Intl.NumberFormat("en-US", { maximumFractionDigits: 12 }).format;
 
 /** A value that is not finite is null in the data. */
 function formatValue(value, digits = 5) {
   if (value === null) return "not finite";
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-3 || size >= 1e15)) return Number(value.toPrecision(digits)).toExponential();
-  return size >= 1e4 ? formatCount(Math.round(value)) : String(Number(value.toPrecision(digits)));
+  return formatCount(size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
 }
 
 /** Short, as in 250k. */
 function formatShort(value, digits = 7) {
   const unit = [[1e12, "T"], [1e9, "B"], [1e6, "M"], [1e3, "k"]].find(([size]) => Math.abs(value) >= size);
-  if (!unit || Math.abs(value) < 1e4) return formatValue(value, digits);
-  if (Math.abs(value) >= 1e15) return formatValue(value, digits);
+  if (!unit || Math.abs(value) >= 1e15) return formatValue(value, digits);
   return Number((value / unit[0]).toPrecision(digits)) + unit[1];
 }
 

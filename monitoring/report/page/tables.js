@@ -30,7 +30,7 @@ function runsCard(runs, onChange) {
   };
   const head = ["run", "state", "step", "tokens", "loss", "validation loss", "tokens/s", "MFU", "alerts"];
   const damage = runs.filter((run) => run.unreadableLines > 0)
-                     .map((run) => note(`Unreadable lines left out of ${run.name}: ${formatCount(run.unreadableLines)}.`));
+      .map((run) => note(`Unreadable lines left out of ${run.name}: ${formatCount(run.unreadableLines)}.`));
   return element("section", { className: "card full", ariaLabel: "Runs" }, table(head, runs.map(row)), damage);
 }
 
@@ -59,7 +59,7 @@ function configCard(runs) {
   const differing = keys.filter((key) => configs.some((config) => config.get(key) !== configs[0].get(key)));
   const body = element("div");
   const fill = (showsAll) => {
-    const rows = (showsAll ? keys : differing).map((key) => [key, ...configs.map((config) => config.get(key) ?? "–")]);
+    const rows = (showsAll ? keys : differing).map((key) => [key, ...configs.map((one) => one.get(key) ?? "–")]);
     body.replaceChildren(table(["key", ...runs.map((run) => [swatch(run.color), run.name])], rows));
   };
   if (runs.length === 1) {

@@ -29,12 +29,14 @@ function heatMapRows(run, statistic, isByTensor) {
   return [...rows.values()];
 }
 
-function heatMapCard(run, subtitle) {
-  const heading = { title: "Gradients by layer", subtitle, size: "wide" };
+const HEAT_MAP = { title: "Gradients by layer", size: "wide" };
+const noHeatMapCard = (runs) =>
+  emptyCard(HEAT_MAP, lackNote(runs, "statistics of tensors", "Turn them on with `monitoring.norms: all`."));
+
+/** Null if the run has nothing for it. */
+function heatMapCard(run) {
   const offered = [...STATISTICS].filter(([, kind]) => heatMapRows(run, kind, false).length > 0).map(([text]) => text);
-  if (offered.length === 0) {
-    return emptyCard(heading, lackNote([run], "statistics of tensors", "Turn them on with `monitoring.norms: all`."));
-  }
+  if (offered.length === 0) return null;
   const map = new HeatMap();
   let [statistic, isByTensor] = [offered[0], false];
   const refill = () => map.setRows(heatMapRows(run, STATISTICS.get(statistic), isByTensor));
@@ -43,7 +45,7 @@ function heatMapCard(run, subtitle) {
     toggle(`tensors ${run.index}`, "each tensor", false, (isOn) => refill(isByTensor = isOn)),
     toggle(`relative ${run.index}`, "÷ row's median", false, (isRelative) => map.set({ isRelative })),
   ];
-  return card({ ...heading, controls }, map.node);
+  return card({ ...HEAT_MAP, subtitle: run.subtitle, controls }, map.node);
 }
 
 /** {measure, name} for a key of the drift monitor, and otherwise null. */
@@ -54,15 +56,18 @@ function followedMatrix(key) {
   return activation && { measure: activation[2], name: activation[1] };
 }
 
-function driftCard(run, subtitle) {
-  const heading = { title: "Drift", subtitle };
+const DRIFT = { title: "Drift" };
+const noDriftCard = (runs) =>
+  emptyCard(DRIFT, lackNote(runs, "drift", "Name the weights to follow in `monitoring.drift`."));
+
+/** Null if the run has nothing for it. */
+function driftCard(run) {
   const matrices = [...run.metrics.values()].map((series) => ({ series, ...followedMatrix(series.name) }))
                        .filter((matrix) => matrix.measure).sort(modelOrder);
-  if (matrices.length === 0) {
-    return emptyCard(heading, lackNote([run], "drift", "Name the weights to follow in `monitoring.drift`."));
-  }
+  if (matrices.length === 0) return null;
   const isDrift = (measure) => Number(/(W|BA)_diff_norm$/.test(measure));
-  const measures = [...new Set(matrices.map((matrix) => matrix.measure))].sort().sort((a, b) => isDrift(b) - isDrift(a));
+  const measures = [...new Set(matrices.map((matrix) => matrix.measure))];
+  measures.sort((a, b) => isDrift(b) - isDrift(a) || naturalOrder(a, b));
   const chart = new LineChart();
   const show = (measure) => chart.set({
     lines: matrices.filter((matrix) => matrix.measure === measure).map(({ name, series }, i, all) => ({
@@ -70,6 +75,18 @@ function driftCard(run, subtitle) {
     })),
   });
   const controls = [menu(`drift ${run.index}`, measures, show), logToggle(`drift ${run.index}`, chart)];
-  return card({ ...heading, controls }, chart.node, note("A line for each matrix: blue first, green last."));
+  return card({ ...DRIFT, subtitle: run.subtitle, controls }, chart.node,
+              note("A line for each matrix: blue first, green last."));
+}
+
+/** A row for each run, but one row for all the runs that have neither. */
+function modelCards(runs) {
+  const bare = [];
+  const rows = runs.map((run) => {
+    const [map, drift] = [heatMapCard(run), driftCard(run)];
+    if (!map && !drift) bare.push(run);
+    return (map || drift) && [map ?? noHeatMapCard([run]), drift ?? noDriftCard([run])];
+  });
+  return [rows, bare.length > 0 && [noHeatMapCard(bare), noDriftCard(bare)]];
 }
 
