@@ -42,11 +42,12 @@ gtest_discover_tests(op_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 lockstep_test_program(unit_tests
   core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp
   data/corpus_test.cpp data/masks_test.cpp data/sampler_test.cpp
-  monitoring/log_test.cpp monitoring/monitoring_test.cpp
+  monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/report_test.cpp monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
-  parallel/schedule_test.cpp
+  parallel/schedule_test.cpp parallel/timeline_test.cpp
   training/checkpoint_test.cpp training/config_test.cpp training/generation_test.cpp training/precision_test.cpp
   training/trainer_test.cpp)
+target_link_libraries(unit_tests PRIVATE external::protozero)
 if(TARGET lockstep_cudnn_graph)
   target_sources(unit_tests PRIVATE core/cudnn_test.cpp)
   target_link_libraries(unit_tests PRIVATE lockstep_cudnn_graph)
@@ -56,7 +57,8 @@ endif()
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp
-  training/layout_mpi_test.cpp training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp)
+  training/layout_mpi_test.cpp training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp
+  monitoring/timing_mpi_test.cpp)
 target_link_libraries(mpi_tests PRIVATE gpu_layout_suite mpi_main MPI::MPI_CXX)
 lockstep_mpi_test(mpi_tests 8)
 
@@ -65,7 +67,8 @@ target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
 lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/program_test.cpp
-  tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/train_test.cpp tools/use_test.cpp)
+  tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/train_test.cpp tools/use_test.cpp
+  tools/watch_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
