@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(lockstep VERSION 0.1.0 DESCRIPTION "A transformer trainer in C++" LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_FUZZ "Instrument everything for libFuzzer, with sanitizers; needs Clang" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/compiler.cmake)

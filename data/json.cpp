@@ -65,6 +65,12 @@ std::string_view JsonValue::string() const {
   return std::bit_cast<Element>(handle_).get_string().value_unsafe();
 }
 
+double JsonValue::number_or(double if_null) const {
+  if (is_null()) return if_null;
+  expect(Type::number);
+  return std::bit_cast<Element>(handle_).get_double().value_unsafe();
+}
+
 int64_t JsonValue::integer(Range allowed) const {
   expect(Type::number);
   int64_t value = 0;

@@ -26,6 +26,7 @@ class JsonValue {
   std::string_view key() const { return key_; }
 
   std::string_view string() const;
+  double number_or(double if_null) const;
   /// Refuses one outside `allowed`.
   int64_t integer(Range allowed) const;
   bool boolean_or(bool if_null) const;

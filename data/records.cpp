@@ -34,7 +34,7 @@ Message read_message(const JsonValue& json) {
   if (message.role != "system" && message.role != "user" && message.role != "assistant") {
     refuse("the role '{}' is not supported; these are: system, user, assistant", message.role);
   }
-  if (!json["weight"].is_null()) json["weight"].integer({1, 2});
+  if (json["weight"].number_or(1) != 1) refuse("the field 'weight' is not supported, unless it is 1");
   json.for_each_member([&](const JsonValue& field) {
     if (field.type() != Type::string || field.key() == "role" || field.key() == "content") return;
     if (field.key() == "tool_calls" || field.key() == "function_call") return;

@@ -8,8 +8,10 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
                     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 
-add_library(test_support STATIC support/files.cpp support/numbers.cpp support/oracle.cpp support/rig.cpp support/targets.cpp)
-target_link_libraries(test_support PUBLIC lockstep_training GTest::gtest nlohmann_json::nlohmann_json)
+add_library(test_files STATIC support/files.cpp)
+target_link_libraries(test_files PUBLIC lockstep_core GTest::gtest nlohmann_json::nlohmann_json)
+add_library(test_support STATIC support/numbers.cpp support/oracle.cpp support/rig.cpp support/targets.cpp)
+target_link_libraries(test_support PUBLIC lockstep_training test_files)
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Beside the modules, where load_module looks.
@@ -39,9 +41,16 @@ lockstep_test_program(op_tests support/real_targets.cpp)
 target_link_libraries(op_tests PRIVATE op_suite)
 gtest_discover_tests(op_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+# These need only the data layer, and so build quickly.
+add_executable(text_tests core/unpacker_test.cpp data/chat_test.cpp data/corpus_test.cpp data/documents_test.cpp
+  data/tokenizer_test.cpp)
+target_link_libraries(text_tests PRIVATE lockstep_data test_files GTest::gtest_main)
+set_target_properties(text_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+gtest_discover_tests(text_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
 lockstep_test_program(unit_tests
   core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp
-  data/corpus_test.cpp data/masks_test.cpp data/sampler_test.cpp
+  data/masks_test.cpp data/sampler_test.cpp
   monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/report_test.cpp monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
   parallel/schedule_test.cpp parallel/timeline_test.cpp
@@ -66,9 +75,9 @@ lockstep_test_program(property_tests training/property_mpi_test.cpp)
 target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
-lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/program_test.cpp
-  tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/train_test.cpp tools/use_test.cpp
-  tools/watch_test.cpp)
+lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/prepare_test.cpp
+  tools/program_test.cpp tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/train_test.cpp
+  tools/use_test.cpp tools/watch_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -83,6 +92,7 @@ set_tests_properties(soak PROPERTIES ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep
 add_test(NAME two_hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/two-hosts $<TARGET_FILE:lockstep>)
 set_tests_properties(two_hosts PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 
+add_subdirectory(fuzz)
 if(LOCKSTEP_CUDA)
   add_subdirectory(emulation)
 endif()

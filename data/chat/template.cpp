@@ -17,6 +17,8 @@ Value loop_variable(const List& items, int64_t index) {
                          {"first", Value::boolean(index == 0)},
                          {"last", Value::boolean(index + 1 == length)},
                          {"length", Value::integer(length)},
+                         {"depth", Value::integer(1)},
+                         {"depth0", Value::integer(0)},
                          {"revindex", Value::integer(length - index)},
                          {"revindex0", Value::integer(length - index - 1)},
                          {"previtem", index > 0 ? items[index - 1] : Value()},

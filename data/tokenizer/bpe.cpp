@@ -34,7 +34,7 @@ void Bpe::check_kind(const JsonValue& model) {
   if (model.is_null()) refuse("there is no 'model', so this is not a tokenizer");
   const std::string_view kind = model["type"].string_or(model["merges"].is_null() ? "without merges" : "BPE");
   if (kind != "BPE") refuse("the model '{}' is not supported; only BPE is", kind);
-  if (!model["dropout"].is_null()) refuse("BPE with 'dropout' is not supported");
+  if (model["dropout"].number_or(0) != 0) refuse("BPE with 'dropout' is not supported");
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].string_or("").empty()) refuse("BPE with '{}' is not supported", key);
   }

@@ -43,7 +43,7 @@ auto replace_step(const JsonValue& step) {
 }
 
 auto strip_step(const JsonValue& step) {
-  step["stop"].integer({0, 1});
+  if (step["stop"].number_or(0) != 0) refuse("the decoder 'Strip' is supported only at the start of a text");
   return [content = inserted_text(step["content"]), count = step["start"].integer({0, 256})](Tokens& tokens,
                                                                                              TextPlace place) {
     if (place == TextPlace::middle) return;

@@ -1,5 +1,6 @@
 #include "data/tokenizer/pipeline.h"
 
+#include "data/refusal.h"
 #include "data/tokenizer/steps.h"
 
 namespace lockstep {
@@ -14,7 +15,8 @@ Vocabulary read_vocabulary(const JsonValue& json, const std::vector<AddedToken>&
     vocabulary.add(AddedToken::from_json(token, token["id"].integer(kTokenIds)));
   }
   for (const AddedToken& token : more_tokens) {
-    if (vocabulary.find_added(token.content) == kNoToken) vocabulary.add(token);
+    if (vocabulary.find_added(token.content) != kNoToken) continue;
+    in_place("it disagrees with added_tokens_decoder", [&] { vocabulary.add(token); });
   }
   return vocabulary;
 }

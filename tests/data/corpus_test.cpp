@@ -4,20 +4,10 @@
 #include "data/indexed_writer.h"
 #include "data/open_corpus.h"
 #include "data/sampler.h"
-#include "tests/support/files.h"
+#include "tests/data/text_test.h"
 
 namespace lockstep::test {
 namespace {
-
-using Documents = std::vector<std::vector<int64_t>>;
-
-Documents documents_of(const Corpus& corpus) {
-  Documents documents;
-  for (int64_t i = 0; i < corpus.documents(); ++i) {
-    corpus.read(corpus.start_of(i), documents.emplace_back(corpus.start_of(i + 1) - corpus.start_of(i)));
-  }
-  return documents;
-}
 
 template <class T>
 std::string bytes_of(const std::vector<T>& values) {
