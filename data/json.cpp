@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include <bit>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -25,6 +26,23 @@ Type type_of(Element element) {
   return element.is_null() ? Type::null : Type::number;
 }
 
+std::string_view likely_cause(std::string_view text, const nlohmann::json::parse_error& error) {
+  const size_t at = std::max<size_t>(error.byte, 1) - 1;
+  const std::string_view rest = text.substr(at);
+  const bool follows_comma = text.substr(0, text.substr(0, at).find_last_not_of(" \t\n") + 1).ends_with(',');
+  const auto mentions = [&](const char* words) { return std::strstr(error.what(), words) != nullptr; };
+  if (mentions("surrogate")) return ", where half of a surrogate pair stands alone";
+  if (mentions("control character")) return ", where a tab or other control character is not escaped";
+  if (mentions("expected end of input")) return ", where more follows the end of the value";
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return "; JSON has no NaN or Infinity, so write null";
+  if (follows_comma && (rest.starts_with('}') || rest.starts_with(']')))
+    return "; JSON allows no comma before that bracket";
+  if (rest.starts_with('#') || rest.starts_with("//")) return "; JSON has no comments";
+  if (rest.starts_with("```")) return ", which starts a Markdown fence";
+  if (rest.starts_with('\'')) return "; JSON's strings take double quotes";
+  return "";
+}
+
 /// simdjson neither takes integers beyond 64 bits nor says where a text goes wrong. The slower parser does both.
 std::string rewrite_or_refuse(std::string_view text) {
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
@@ -38,9 +56,7 @@ std::string rewrite_or_refuse(std::string_view text) {
     return nlohmann::json::parse(text, limit_depth).dump();
   } catch (const nlohmann::json::parse_error& error) {
     if (error.byte > text.size()) refuse("not a JSON object: it is still open at its end, byte {}", text.size());
-    const bool is_surrogate = std::string_view(error.what()).find("surrogate") != std::string_view::npos;
-    refuse("not a JSON object: it goes wrong at byte {}{}", error.byte,
-           is_surrogate ? ", where half of a surrogate pair stands alone" : "");
+    refuse("not a JSON object: it goes wrong at byte {}{}", error.byte, likely_cause(text, error));
   } catch (const nlohmann::json::out_of_range&) {
     refuse("a number is too large for JSON");
   }

@@ -67,7 +67,7 @@ const ChatFormat& chat_format_of(const Tokenizer& tokenizer) {
   refuse(
       "the record has no field '{}', only: {}; name the right one as the text key, or give it 'messages', or "
       "'prompt' and 'completion'",
-      text_key, keys);
+      text_key, keys.empty() ? "{}" : keys);
 }
 
 }  // namespace

@@ -72,14 +72,12 @@ class ProgressDisplay {
   double last_line_ = 0;
 };
 
-/// Lets a signal end the process only after the unfinished file is removed. It has a thread of its own, because the
-/// main one may be waiting on a pipe.
+/// Lets a caught signal end the process only after the unfinished file is removed. It has a thread of its own, because
+/// the main one may be waiting on a pipe.
 class SignalCleanup {
  public:
   explicit SignalCleanup(fs::path unfinished)
       : unfinished_(std::move(unfinished)), watcher_([this](const std::stop_token& stop) { watch(stop); }) {}
-
-  static void catch_them() { catch_signals({SIGINT, SIGTERM}); }
 
   /// From here on the work is finished, whatever comes.
   void dismiss() {
@@ -89,16 +87,18 @@ class SignalCleanup {
 
  private:
   void watch(const std::stop_token& stop) const {
-    for (bool is_last = false; !is_last; std::this_thread::sleep_for(std::chrono::milliseconds(is_last ? 0 : 10))) {
-      is_last = stop.stop_requested();
-      for (const int number : {SIGINT, SIGTERM}) {
-        if (!has_caught(number)) continue;
-        std::error_code ignored;
-        fs::remove(unfinished_, ignored);
-        std::fputs("\nstopped by a signal; nothing was written\n", stderr);
-        std::signal(number, SIG_DFL);
-        std::raise(number);
-      }
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(10))) leave_if_signalled();
+    leave_if_signalled();  // Ctrl-C also ends the program that feeds a pipe, which looks like the end of the input
+  }
+
+  void leave_if_signalled() const {
+    for (const int number : {SIGINT, SIGTERM}) {
+      if (!has_caught(number)) continue;
+      std::error_code ignored;
+      fs::remove(unfinished_, ignored);
+      std::fputs("\nstopped by a signal; nothing was written\n", stderr);
+      std::signal(number, SIG_DFL);
+      std::raise(number);
     }
   }
 
@@ -138,7 +138,7 @@ void prepare(const PrepareArguments& arguments, Log& log) {
   const DocumentFormat format{unescape_separator(arguments.separator),
                               arguments.text_key.empty() ? "text" : arguments.text_key, arguments.skip_bad_records};
   make_folder(fs::path(arguments.output).parent_path());
-  SignalCleanup::catch_them();
+  catch_signals({SIGINT, SIGTERM});  // before there is a file to leave behind
   IndexedWriter writer(arguments.output, tokenizer->vocab_size());
   SignalCleanup cleanup(writer.unfinished_path());
   ProgressDisplay display(inputs.files, log);

@@ -111,6 +111,12 @@ TEST(TextCorpus, ReadsJsonlAndNamesABadLine) {
   EXPECT_TRUE(is_refused([&] { open("{\"body\": \"a\"}"); }, "a.jsonl:1: the record has no field 't', only: body"));
   EXPECT_TRUE(is_refused([&] { open("{\"t\": 5}"); }, "is number, not a string"));
   EXPECT_TRUE(is_refused([&] { open("[\n{\"t\": \"a\"}\n]"); }, "a JSON array"));
+  const std::vector<std::pair<std::string, std::string>> causes = {
+      {R"({"t": NaN})", "no NaN"},        {R"({"t": "a", })", "no comma"},
+      {"// note", "no comments"},         {"```json", "Markdown"},
+      {"{'t': 'a'}", "double quotes"},    {R"({"t": "a"}{})", "more follows"},
+      {"{\"t\": \"\t\"}", "not escaped"}, {R"({"t": "\ud800"})", "surrogate pair"}};
+  for (const auto& cause : causes) EXPECT_TRUE(is_refused([&] { open(cause.first); }, cause.second));
 }
 
 }  // namespace
