@@ -21,8 +21,8 @@ struct DeviceInfo {
 
 /// One device: its memory and one in-order queue of ops. The model is written once, above this interface.
 ///
-/// `run` may return before the op has finished. The host never reads a tensor in place: it calls `download`,
-/// the only call that waits for the device. One thread uses a back end at a time.
+/// `run` may return before the op has finished. The host never reads a tensor in place: it calls `download`.
+/// Only that and `wait` wait for the device. One thread uses a back end at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -51,6 +51,8 @@ class Backend {
   virtual void upload(const void* from, const Tensor& to) = 0;
   /// Waits for everything queued, and copies a contiguous tensor out.
   virtual void download(const Tensor& from, void* to) = 0;
+  /// Until everything queued has run.
+  virtual void wait() {}
 
   /// The scratch memory that an op needs. It depends on shapes and types alone, so that a dry run can ask.
   virtual int64_t workspace_bytes(const Op& op) = 0;
@@ -72,9 +74,9 @@ class Backend {
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
 };
 
-/// A contiguous fp32 or bf16 tensor's values. Waits for the device.
+/// A contiguous real tensor's values. Waits for the device.
 std::vector<float> download_floats(Backend& backend, const Tensor& from);
-/// Fills a contiguous fp32 or bf16 tensor, rounding if need be.
+/// Fills a contiguous real tensor, rounding if need be.
 void upload_floats(Backend& backend, std::span<const float> from, const Tensor& to);
 
 }  // namespace lockstep

@@ -8,8 +8,23 @@
 
 namespace lockstep::ops {
 
-LOCKSTEP_PORTABLE inline double rotary_angle(int64_t position, int64_t pair, int64_t pairs, double base) {
-  return static_cast<double>(position) * pow(base, -static_cast<double>(pair) / static_cast<double>(pairs));
+LOCKSTEP_PORTABLE inline double rotary_angle(int64_t position, int64_t pair, int64_t pairs, double base,
+                                             const RotaryScaling& scaling) {
+  const double frequency = pow(base, -static_cast<double>(pair) / static_cast<double>(pairs));
+  const double turns = frequency * static_cast<double>(scaling.original_length) / 6.283185307179586;
+  const double kept = fmin(fmax((turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns), 0.0), 1.0);
+  const double slowed = frequency / scaling.factor;
+  return static_cast<double>(position) * (slowed + kept * (frequency - slowed));
+}
+
+LOCKSTEP_PORTABLE inline Summary summary_of(double value) {
+  return {1, value, value, value, fabs(value), value * value};
+}
+
+LOCKSTEP_PORTABLE inline Summary join_summaries(const Summary& a, const Summary& b) {
+  if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
+  return {a.count + b.count, fmin(a.min, b.min),    fmax(a.max, b.max),
+          a.sum + b.sum,     a.sum_abs + b.sum_abs, a.sum_squares + b.sum_squares};
 }
 
 inline constexpr uint32_t kScrambler = 0x9E3779B1U;  ///< odd

@@ -37,6 +37,11 @@ class Checker {
     is("out", op.out, DType::int64, 1, 1);
   }
 
+  void operator()(const Summarize& op) const {
+    real("in", op.in);
+    records<Summary>("summary", op.summary, DType::fp64, 1);
+  }
+
   void operator()(const Matmul& op) const {
     const bool fp8 = is_fp8(op.a.dtype());
     fp8 ? fp8_factors(op) : real("a", op.a);
@@ -45,7 +50,7 @@ class Checker {
     const int64_t n = op.out.cols();
     const int64_t k = op.depth();
     is("b", op.b, fp8 ? fp8_like(op.b.dtype()) : op.a.dtype(), op.transpose_b ? n : k, op.transpose_b ? k : n);
-    const bool wide_out = op.accumulate || (!fp8 && op.out.dtype() == DType::fp32);
+    const bool wide_out = fp8 ? op.accumulate : op.out.dtype() == DType::fp32;
     const DType working = fp8 ? DType::bf16 : op.a.dtype();
     is("out", op.out, wide_out ? DType::fp32 : working, m, n);
     if (op.bias) is("bias", op.bias, op.out.dtype(), 1, n);
@@ -91,7 +96,7 @@ class Checker {
     norm_inputs(op.x, op.gain, op.stats);
     like("d_out", op.d_out, op.x);
     like("d_x", op.d_x, op.x);
-    like("d_gain", op.d_gain, op.gain, DType::fp32);
+    if (op.d_gain || op.d_bias) like("d_gain", op.d_gain, op.gain, DType::fp32);
     if (op.d_residual) like("d_residual", op.d_residual, op.x);
     if (op.d_bias) like("d_bias", op.d_bias, op.d_gain);
   }

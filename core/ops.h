@@ -61,15 +61,33 @@ struct Checksum {
   Tensor out;  ///< int64 [1, 1]
 };
 
+/// Statistics of some values. If one of them is NaN the sums are, and `min` and `max` mean nothing.
+struct Summary {
+  static constexpr int64_t kFields = 6;
+  double count = 0;  ///< if 0, so are the others
+  double min = 0;
+  double max = 0;
+  double sum = 0;
+  double sum_abs = 0;
+  double sum_squares = 0;
+};
+
+/// Adds in's values to a Summary. No finite value overflows it.
+struct Summarize {
+  static constexpr std::string_view kName = "summarize";
+  Tensor in;
+  Tensor summary;  ///< fp64 [1, 6]
+};
+
 // ---- Linear layers and embeddings
 
 /// The depth of an FP8 product is a multiple of this.
 inline constexpr int64_t kFp8Multiple = 16;
 
-/// out = a × b + bias, or out += a × b. `out` may be fp32 where a and b have 16 bits, and must be to accumulate.
+/// out = a × b + bias, or out += a × b. `out` may be fp32 where a and b have 16 bits.
 ///
 /// a and b may also both be FP8, in any formats: contiguous, with b alone transposed. The product is then multiplied
-/// by both unscales, and `out` is bf16 unless it accumulates. A GPU takes no two E5M2 operands, and needs the rows of
+/// by both unscales, and `out` is bf16, or fp32 to accumulate. A GPU takes no two E5M2 operands, and needs the rows of
 /// a, b and out, and the bias, to start and end on multiples of 16 bytes.
 struct Matmul {
   static constexpr std::string_view kName = "matmul";
@@ -114,7 +132,8 @@ struct EmbedBackward {
 
 // ---- The residual stream
 
-/// out = residual + dropout(in + bias). `out` may be `in`. Without bias and residual it is its own backward pass.
+/// out = residual + scale × dropout(in + bias). `out` may be `in` or `residual`. Without bias and residual it is its
+/// own backward pass.
 struct BiasDropoutAdd {
   static constexpr std::string_view kName = "bias_dropout_add";
   Tensor in;        ///< [T, n]
@@ -122,6 +141,7 @@ struct BiasDropoutAdd {
   Tensor residual;  ///< optional
   Tensor out;
   Dropout dropout;
+  float scale = 1;
 };
 
 enum class NormKind : std::uint8_t { layernorm, rmsnorm };
@@ -150,8 +170,8 @@ struct NormBackward {
   Tensor d_out;
   Tensor d_residual;  ///< optional
   Tensor d_x;
-  Tensor d_gain;  ///< fp32, +=
-  Tensor d_bias;  ///< fp32, +=, optional
+  Tensor d_gain;  ///< fp32, +=, optional
+  Tensor d_bias;  ///< fp32, +=, optional; not without `d_gain`
 };
 
 // ---- The MLP
@@ -176,11 +196,21 @@ struct ActivationBackward {
 
 // ---- Attention
 
-/// Row p of the table: the cosines, then the sines, of p × base^(−2i/r) for i < r/2, worked out in fp64.
+/// Slows rotary frequencies down by `factor`, for longer sequences. With an `original_length` it is Llama 3's rule:
+/// only those that make fewer than `low_turns` turns in that length, none above `high_turns`, and a blend between.
+struct RotaryScaling {
+  double factor = 1;
+  int64_t original_length = 0;
+  double low_turns = 1;
+  double high_turns = 4;
+};
+
+/// Row p of the table: the cosines, then the sines, of p × scaled(base^(−2i/r)) for i < r/2, worked out in fp64.
 struct RotaryTable {
   static constexpr std::string_view kName = "rotary_table";
   Tensor table;  ///< fp32 [positions, r]
   double base = 0;
+  RotaryScaling scaling;
 };
 
 /// Rotates the first r channels of every head in place; channel i pairs with i + r/2.
@@ -210,6 +240,7 @@ struct Attention {
   /// int32 [1, documents + 1]: first_visible again, as the token at which each document starts, and then T.
   /// It may be absent only if every sequence is one document.
   Tensor document_starts;
+  bool is_windowed = false;  ///< first_visible may also rise within a document
 
   int64_t sequences() const { return q.rows() / seq_length; }
   int64_t heads() const { return q.cols() / head_size; }
@@ -352,11 +383,11 @@ struct AdamW {
 
 namespace lockstep {
 
-using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize, ops::Checksum, ops::Matmul,
-                        ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm, ops::NormBackward,
-                        ops::Activation, ops::ActivationBackward, ops::RotaryTable, ops::Rotary, ops::Attention,
-                        ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats, ops::CrossEntropy,
-                        ops::GradientNorm, ops::ClipFactor, ops::AdamW>;
+using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize, ops::Checksum, ops::Summarize,
+                        ops::Matmul, ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm,
+                        ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::RotaryTable, ops::Rotary,
+                        ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
+                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW>;
 
 std::string_view name_of(const Op& op);
 

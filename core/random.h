@@ -61,7 +61,8 @@ struct Dropout {
   RandomKey key;
   int64_t first_sample = 0;  ///< its place in the global batch
   int64_t seq_length = 1;
-  int64_t first_row = 0;  ///< the rows that come before this rank's part of the tensor
+  int64_t first_row = 0;  ///< the rows and the channels that come before this rank's part of the tensor
+  int64_t first_channel = 0;
 
   LOCKSTEP_PORTABLE bool active() const { return probability > 0; }
 
@@ -77,6 +78,16 @@ struct Dropout {
       const uint32_t level = (words.v[i / 2] >> (i % 2 * 16)) & 0xFFFFU;
       out[i] = static_cast<float>(level) < threshold ? 0.0F : scale;
     }
+  }
+
+  /// The same for the kGroup channels from this rank's column `first` on, which may straddle two draws.
+  LOCKSTEP_PORTABLE void channel_factors(int64_t row, int64_t first, float* out) const {
+    const int64_t channel = first_channel + first;
+    if (channel % kGroup == 0) return factors(row, 0, channel / kGroup, out);
+    float both[2 * kGroup];
+    factors(row, 0, channel / kGroup, both);
+    factors(row, 0, channel / kGroup + 1, both + kGroup);
+    for (int i = 0; i < kGroup; ++i) out[i] = both[channel % kGroup + i];
   }
 };
 

@@ -48,7 +48,6 @@ class Communicator {
   /// For timing its operations, which are a queue of their own. Nothing may be in flight.
   virtual std::unique_ptr<QueueClock> make_clock() { return make_host_clock(); }
 
-  void all_reduce(const Tensor& tensor) { wait(start_all_reduce(tensor)); }
   void all_gather(const Tensor& tensor) { wait(start_all_gather(tensor)); }
 
  protected:

@@ -79,6 +79,18 @@ std::vector<T> all_gather_values(Job& job, const T& value) {
   return values;
 }
 
+/// Collective. Every rank's plain values, of which each may have any number, by rank.
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+std::vector<std::vector<T>> all_gather_vectors(Job& job, const std::vector<T>& values) {
+  std::vector<std::vector<T>> all;
+  for (const std::string& bytes :
+       job.all_gather({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)})) {
+    bytes.copy(reinterpret_cast<char*>(all.emplace_back(bytes.size() / sizeof(T)).data()), bytes.size());
+  }
+  return all;
+}
+
 /// A failure that every rank has thrown at the same point, so the job can end in good order with one message.
 class AgreedError : public std::runtime_error {
  public:

@@ -115,8 +115,7 @@ std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* referenc
 std::vector<Difference> compare_step(const Side& layout, const Side& reference, int64_t step) {
   Job& job = layout.trainer->model().job();
   const BatchTotals totals = layout.trainer->compute_gradients(layout.batches, step);
-  download_floats(layout.trainer->model().backend(),
-                  layout.trainer->parameters().backend().zeros({"end of the queue"}, DType::fp32, 1, 1));
+  layout.trainer->model().backend().wait();
   BatchTotals reference_totals;
   if (reference.trainer != nullptr) reference_totals = reference.trainer->compute_gradients(reference.batches, step);
   std::vector<Difference> gradients = compare_tensors(*layout.trainer, reference.trainer, What::gradients);

@@ -1,7 +1,5 @@
 #include "training/fp8_state.h"
 
-#include <cstring>
-
 namespace lockstep {
 namespace {
 
@@ -25,12 +23,8 @@ NamedState fp8_named_state(const Fp8Scaling& scaling, const Config& config, Job&
   job.max(state[kShared]);
   if (config.fp8.shares_amax) return state;
   state[kLayout] = layout_of(config, job);
-  const std::vector<std::string> all =
-      job.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(double)});
-  for (int rank = 0; rank < job.size(); ++rank) {
-    std::vector<double>& values = state[name_for_rank(rank)] = own;
-    std::memcpy(values.data(), all[rank].data(), all[rank].size());
-  }
+  int rank = 0;
+  for (std::vector<double>& values : all_gather_vectors(job, own)) state[name_for_rank(rank++)] = std::move(values);
   return state;
 }
 

@@ -10,6 +10,7 @@ void run(const ops::FillNormal& op, const Tensor& workspace);
 void run(const ops::Convert& op, const Tensor& workspace);
 void run(const ops::Quantize& op, const Tensor& workspace);
 void run(const ops::Checksum& op, const Tensor& workspace);
+void run(const ops::Summarize& op, const Tensor& workspace);
 void run(const ops::SumRows& op, const Tensor& workspace);
 void run(const ops::Embed& op, const Tensor& workspace);
 void run(const ops::EmbedBackward& op, const Tensor& workspace);

@@ -50,6 +50,7 @@ class WidenedProduct {
         const Tensor out = block_of(op_.out, m, n, false);
         ops::Matmul part = op_;
         part.out = narrow_out ? scratch(out, 2) : out;
+        if (narrow_out && op_.accumulate) convert({out, part.out});
         if (op_.bias) part.bias = widen(op_.bias.slice_cols(n.begin, n.size()), 3);
         for_each_block(op_.depth(), [&](Range k) {
           part.a = widen(block_of(op_.a, m, k, op_.transpose_a), 0);

@@ -19,7 +19,7 @@ class DropoutFactors {
   LOCKSTEP_ELEMENT Real next(Lanes at) {
     if (at.first % kWindow == 0) {
       for (int64_t i = 0; i < kWindow; i += Dropout::kGroup) {
-        dropout_.factors(row_, 0, (at.first + i) / Dropout::kGroup, factors_ + i);
+        dropout_.channel_factors(row_, at.first + i, factors_ + i);
       }
     }
     return load(factors_ + at.first % kWindow);
@@ -38,11 +38,12 @@ LOCKSTEP_ELEMENT void add_row(const ops::BiasDropoutAdd& op, int64_t row) {
   const Row residual(op.residual, row);
   const Row out(op.out, row);
   const bool drops = op.dropout.active();
+  const Real scale = op.scale;
   DropoutFactors factors(op.dropout, row);
   for_each_vector(op.in.cols(), [&](Lanes at) HWY_ATTR {
     Real value = bias ? in[at] + bias[at] : in[at];
     if (drops) value = value * factors.next(at);
-    out.set(at, residual ? residual[at] + value : value);
+    out.set(at, residual ? mul_add(value, scale, residual[at]) : value * scale);
   });
 }
 
@@ -106,7 +107,7 @@ void norm_backward(const ops::NormBackward& op, const Tensor& workspace) {
       d_x.set(at, d_residual ? d + d_residual[at] : d);
     });
   });
-  sums.add_to(op.d_gain);
+  if (op.d_gain) sums.add_to(op.d_gain);
   if (op.d_bias) sums.add_to(op.d_bias, width);
 }
 

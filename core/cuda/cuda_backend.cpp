@@ -94,6 +94,17 @@ class CudaBackend : public StreamBackend {
     }
   }
 
+  /// Polls instead of blocking: a peer's failure would leave the stream waiting for ever.
+  void wait() override {
+    heartbeat().begin("the wait for the GPU");
+    for (cudaError_t status = cudaStreamQuery(stream()); status != cudaSuccess; status = cudaStreamQuery(stream())) {
+      if (status != cudaErrorNotReady) check(status);
+      for (const auto& watch : watchers_) watch();
+      std::this_thread::yield();
+    }
+    pinned_used_ = 0;
+  }
+
   int64_t workspace_bytes(const Op& op) override {
     if (const ops::Attention* attention = attention_of(op)) require_head_fits(*attention);
     if (const auto bytes = fused_workspace(op)) return *bytes;
@@ -154,17 +165,6 @@ class CudaBackend : public StreamBackend {
   std::byte* take_pinned(int64_t bytes) {
     if (pinned_used_ + bytes > kPinnedBytes) wait();
     return pinned_.get() + std::exchange(pinned_used_, pinned_used_ + round_up(bytes, MemoryPool::kAlignment));
-  }
-
-  /// Polls instead of blocking: a peer's failure would leave the stream waiting for ever.
-  void wait() {
-    heartbeat().begin("the wait for the GPU");
-    for (cudaError_t status = cudaStreamQuery(stream()); status != cudaSuccess; status = cudaStreamQuery(stream())) {
-      if (status != cudaErrorNotReady) check(status);
-      for (const auto& watch : watchers_) watch();
-      std::this_thread::yield();
-    }
-    pinned_used_ = 0;
   }
 
   int64_t shared_bytes_limit_;

@@ -15,10 +15,11 @@ __global__ void fill_normal(float* out, int64_t rows, int64_t cols, int64_t stri
   out[at.quotient * stride + at.remainder] = op.mean + op.deviation * normal;
 }
 
-__global__ void rotary_table(float* table, int64_t positions, int64_t pairs, int64_t stride, double base) {
+__global__ void rotary_table(float* table, int64_t positions, int64_t pairs, int64_t stride, double base,
+                             ops::RotaryScaling scaling) {
   const Division at = divide(global_thread(), pairs);
   if (at.quotient >= positions) return;
-  const double angle = ops::rotary_angle(at.quotient, at.remainder, pairs, base);
+  const double angle = ops::rotary_angle(at.quotient, at.remainder, pairs, base, scaling);
   table[at.quotient * stride + at.remainder] = static_cast<float>(cos(angle));
   table[at.quotient * stride + pairs + at.remainder] = static_cast<float>(sin(angle));
 }
@@ -110,7 +111,7 @@ void run(const ops::FillNormal& op, const Queue& queue) {
 void run(const ops::RotaryTable& op, const Queue& queue) {
   const Tensor& table = op.table;
   launch(rotary_table, LaunchShape::of_threads(table.size() / 2), queue.stream, table.data<float>(), table.rows(),
-         table.cols() / 2, table.stride(), op.base);
+         table.cols() / 2, table.stride(), op.base, op.scaling);
 }
 
 void run(const ops::Convert& op, const Queue& queue) {

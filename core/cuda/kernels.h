@@ -16,6 +16,7 @@ void run(const ops::FillNormal& op, const Queue& queue);
 void run(const ops::Convert& op, const Queue& queue);
 void run(const ops::Quantize& op, const Queue& queue);
 void run(const ops::Checksum& op, const Queue& queue);
+void run(const ops::Summarize& op, const Queue& queue);
 void run(const ops::SumRows& op, const Queue& queue);
 void run(const ops::Embed& op, const Queue& queue);
 void run(const ops::EmbedBackward& op, const Queue& queue);
@@ -39,6 +40,7 @@ template <class AnyOtherOp>
 int64_t workspace_bytes(const AnyOtherOp& /*op*/) {
   return 0;
 }
+int64_t workspace_bytes(const ops::Summarize& op);
 int64_t workspace_bytes(const ops::SumRows& op);
 int64_t workspace_bytes(const ops::NormBackward& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);

@@ -12,9 +12,10 @@ struct ResidualAdd {
   Rows residual;
   Rows out;
   Dropout dropout;
+  float scale;
 
   explicit ResidualAdd(const ops::BiasDropoutAdd& op)
-      : in(op.in), bias(op.bias), residual(op.residual), out(op.out), dropout(op.dropout) {}
+      : in(op.in), bias(op.bias), residual(op.residual), out(op.out), dropout(op.dropout), scale(op.scale) {}
 
   __device__ void operator()(int64_t row, Lanes at) const {
     Pack value = in.get(row, at);
@@ -22,10 +23,10 @@ struct ResidualAdd {
     if (bias) value = value + bias.get(0, at);
     if (dropout.active()) {
       Pack factors;
-      dropout.factors(row, 0, at.first / kPack, factors.values);
+      dropout.channel_factors(row, at.first, factors.values);
       value = value * factors;
     }
-    out.set(row, at, stream + value);
+    out.set(row, at, Pack::of([&](int i) { return stream[i] + value[i] * scale; }));
   }
 };
 
@@ -121,7 +122,7 @@ void run(const ops::Norm& op, const Queue& queue) {
 void run(const ops::NormBackward& op, const Queue& queue) {
   const Normalized input{op.x, op.stats};
   // These come first, because d_x may overwrite d_out.
-  add_row_sums(GainTerm{input, op.d_out}, op.x, op.d_gain, queue);
+  if (op.d_gain) add_row_sums(GainTerm{input, op.d_out}, op.x, op.d_gain, queue);
   if (op.d_bias) run(ops::SumRows{op.d_out, op.d_bias}, queue);
   launch(norm_backward, LaunchShape::of_warps(op.x.rows()), queue.stream, input, op.gain, op.d_out, op.d_residual,
          op.d_x, op.kind == ops::NormKind::layernorm);

@@ -30,7 +30,7 @@ TEST(Communicator, SumsInFp32AndInRankOrder) {
         }
         const Buffer tensor = backend->allocate({"test"}, dtype, 1, size);
         upload_floats(*backend, own, tensor);
-        group->all_reduce(tensor);
+        group->wait(group->start_all_reduce(tensor));
         EXPECT_TRUE(download_floats(*backend, tensor) == expected);
       }
     });

@@ -1,7 +1,6 @@
 #include "training/checkpoint/replica_check.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/error.h"
 
@@ -50,13 +49,10 @@ std::optional<std::string> find_replica_drift(const ParameterTable& table, std::
 
   std::string finding;
   int rank = 0;
-  for (const std::string& bytes :
-       job.all_gather({reinterpret_cast<const char*>(entries.data()), entries.size() * sizeof(Entry)})) {
-    for (size_t at = 0; at < bytes.size() && finding.empty(); at += sizeof(Entry)) {
-      Entry other{};
-      std::memcpy(&other, &bytes[at], sizeof(Entry));
+  for (const std::vector<Entry>& others : all_gather_vectors(job, entries)) {
+    for (const Entry& other : others) {
       const auto mine = own.find(other.piece);
-      if (mine == own.end() || checksums[mine->second] == other.checksum) continue;
+      if (!finding.empty() || mine == own.end() || checksums[mine->second] == other.checksum) continue;
       finding = fmt::format("the {} differ between ranks {} and {}", names[mine->second], job.rank(), rank);
     }
     ++rank;

@@ -45,6 +45,7 @@ std::string AttentionCalls::obstacle() const {
            (reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0 && tensor.stride() % 8 == 0);
   };
   if (attention_.q.dtype() == DType::fp32) return "it has no fp32";
+  if (attention_.is_windowed) return "it is not given the sliding window";
   if (attention_.dropout.active()) return "its dropout would draw other bits than every other layout and device";
   if (shape_.head_size % 8 != 0 || !std::ranges::all_of(operands_, is_aligned))
     return "the head size is not a multiple of 8";

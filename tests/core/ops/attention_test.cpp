@@ -1,5 +1,6 @@
 #include <cmath>
 #include <complex>
+#include <numbers>
 
 #include "core/attention_check.h"
 #include "core/cpu/cpu_backend.h"
@@ -16,6 +17,7 @@ struct Case {
   int64_t head_size;
   std::vector<int32_t> document_starts;
   float dropout = 0;
+  int64_t window = 0;
 
   int64_t tokens() const { return sequences * length; }
   /// The odd sequences are one document each.
@@ -25,6 +27,7 @@ struct Case {
       for (const int32_t start : document_starts) {
         if (t / length % 2 == 0 && start <= t % length) first[t] = start;
       }
+      if (window > 0) first[t] = static_cast<int32_t>(std::max<int64_t>(first[t], t % length + 1 - window));
     }
     return first;
   }
@@ -109,6 +112,8 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
       {1, 40, 1, 1, 200, {17}},
       {2, 128, 4, 2, 64, {}},  // these two are long enough for cuDNN
       {1, 192, 2, 1, 128, {5, 6, 7, 8, 9, 128}},
+      {2, 200, 2, 1, 16, {90}, 0, 70},
+      {1, 130, 1, 1, 8, {}, 0, 3},
   };
   for (const Case& c : cases) {
     SCOPED_TRACE(testing::Message() << "length " << c.length);
@@ -131,7 +136,8 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
                                  c.head_size,
                                  dropout,
                                  5,
-                                 c.document_starts.empty() ? Tensor() : put(c.boundaries())};
+                                 c.document_starts.empty() ? Tensor() : put(c.boundaries()),
+                                 c.window > 0};
     const ops::AttentionBackward backward{forward, put(d_out), output(q.rows, q.cols, dtype(), 8),
                                           output(k.rows, k.cols, dtype(), 8), output(k.rows, k.cols, dtype(), 8)};
     run(forward);
@@ -205,6 +211,23 @@ TEST_P(OpTest, RotaryTurnsPairsAndItsInverseTurnsBack) {
       const Tensor data = put(x, dtype(), 8);
       run(ops::Rotary{data, put(positions), table, head_size, inverse});
       EXPECT_TRUE(within(get(data), expected, tolerance()));
+    }
+  }
+}
+
+TEST_P(OpTest, RotaryScalingSlowsAllFrequenciesOrTheLowOnes) {
+  // The frequencies 1, 0.1, 0.01 and 0.001 make 31.8, 3.18, 0.318 and 0.0318 turns in 200 positions.
+  const double blend = (200 * 0.1 / (2 * std::numbers::pi) - 1) / 3;
+  const std::vector<std::pair<ops::RotaryScaling, std::vector<double>>> cases = {
+      {{8}, {0.125, 0.0125, 0.00125, 0.000125}},
+      {{8, 200}, {1, blend * 0.1 + (1 - blend) * 0.0125, 0.00125, 0.000125}}};
+  for (const auto& [scaling, frequencies] : cases) {
+    const Tensor table = output(301, 8, DType::fp32);
+    run(ops::RotaryTable{table, 10000, scaling});
+    const Matrix values = get(table);
+    for (int64_t pair = 0; pair < 4; ++pair) {
+      EXPECT_NEAR(values(300, pair), std::cos(300 * frequencies[pair]), 1e-7);
+      EXPECT_NEAR(values(300, 4 + pair), std::sin(300 * frequencies[pair]), 1e-7);
     }
   }
 }

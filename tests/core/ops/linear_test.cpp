@@ -63,17 +63,17 @@ TEST_P(OpTest, MatmulInEveryForm) {
   const std::vector<std::array<int64_t, 3>> shapes = {{1, 1, 1},     {1, 40, 24},  {37, 19, 53}, {64, 96, 128},
                                                       {4200, 5, 16}, {3, 4200, 8}, {8, 9, 4200}};
   for (const auto& [m, n, k] : shapes) {
-    for (int form = 0; form < 12; ++form) {
+    for (int form = 0; form < 16; ++form) {
       SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << ", form " << form);
       const Matrix a = random(m, k);
       const Matrix b = random(k, n);
       const int64_t gap = form % 3 == 0 ? 3 : 0;
-      ops::Matmul op{.transpose_a = form % 2 == 1, .transpose_b = form / 2 % 2 == 1, .accumulate = form / 4 == 1};
+      ops::Matmul op{.transpose_a = form % 2 == 1, .transpose_b = form / 2 % 2 == 1, .accumulate = form / 4 % 2 == 1};
       op.a = put(op.transpose_a ? transpose(a) : a, dtype(), gap);
       op.b = put(op.transpose_b ? transpose(b) : b, dtype(), gap);
 
       Matrix start = op.accumulate ? random(m, n) : Matrix(m, n);
-      op.out = op.accumulate ? put(start, DType::fp32, gap) : output(m, n, dtype(), gap);
+      op.out = op.accumulate ? put(start, form / 4 == 1 ? DType::fp32 : dtype(), gap) : output(m, n, dtype(), gap);
       if (form / 4 == 2) {
         const Matrix bias = random(1, n);
         op.bias = put(bias);

@@ -191,5 +191,30 @@ TEST_P(OpTest, ChecksumNoticesEveryBitAndEverySwap) {
   }
 }
 
+TEST_P(OpTest, SummarizeAddsToWhatIsThere) {
+  // The last two are beyond the squares of fp32.
+  for (const double size : {1.0, dtype() == DType::fp16 ? 0x1p10 : 0x1p90, dtype() == DType::fp16 ? 1 : 0x1p-90}) {
+    const Tensor summary = put_bits(std::vector<double>(ops::Summary::kFields), DType::fp64);
+    std::vector<double> expected = {0, INFINITY, -INFINITY, 0, 0, 0};
+    for (const auto& [rows, cols] : {std::pair(1, 1), {3, 5}, {0, 4}, {700, 37}, {1, 70001}}) {
+      Matrix in = random(rows, cols);
+      for (double& value : in.values) {
+        value = (rows < 4 ? std::abs(value) : value) * size;
+        expected = {expected[0] + 1,     std::min(expected[1], value),  std::max(expected[2], value),
+                    expected[3] + value, expected[4] + std::abs(value), expected[5] + value * value};
+      }
+      run(ops::Summarize{put(in, dtype(), 3), summary});
+      const std::vector<double> actual = get_bits<double>(summary);
+      for (const int exact : {0, 1, 2}) EXPECT_EQ(actual[exact], expected[exact]);
+      EXPECT_NEAR(actual[3], expected[3], 1e-7 * expected[4]);
+      for (const int sum : {4, 5}) EXPECT_TRUE(within(actual[sum], expected[sum], 1e-6));
+    }
+    Matrix broken = random(2, 40);
+    broken(1, 17) = NAN;
+    run(ops::Summarize{put(broken), summary});
+    EXPECT_TRUE(std::isnan(get_bits<double>(summary)[4]));
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::test

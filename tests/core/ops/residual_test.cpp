@@ -37,20 +37,21 @@ TEST_P(OpTest, BiasDropoutAdd) {
     const Matrix in = random(rows, cols);
     const Matrix bias = random(1, cols);
     const Matrix residual = random(rows, cols);
-    const Dropout dropout{0.25F, RandomKey{3}, 11, 2};
+    const Dropout dropout{0.25F, RandomKey{3}, 11, 2, 0, rows == 70 ? 13 : 0};
     Matrix dropped(rows, cols);
     Matrix fused(rows, cols);
     for (int64_t r = 0; r < rows; ++r) {
       for (int64_t c = 0; c < cols; ++c) {
-        dropped(r, c) = in(r, c) * dropout_factor(dropout, r, 0, c);
-        fused(r, c) = residual(r, c) + (in(r, c) + bias(0, c)) * dropout_factor(dropout, r, 0, c);
+        const double factor = dropout_factor(dropout, r, 0, dropout.first_channel + c);
+        dropped(r, c) = in(r, c) * factor;
+        fused(r, c) = residual(r, c) + (in(r, c) + bias(0, c)) * factor * 0.75;
       }
     }
     const Tensor x = put(in);
     const Tensor out = output(rows, cols, dtype(), 8);
     run(ops::BiasDropoutAdd{.in = x, .out = out, .dropout = dropout});
     EXPECT_TRUE(within(get(out), dropped, tolerance()));
-    run(ops::BiasDropoutAdd{x, put(bias), put(residual), x, dropout});
+    run(ops::BiasDropoutAdd{x, put(bias), put(residual), x, dropout, 0.75F});
     EXPECT_TRUE(within(get(x), fused, tolerance()));
   }
 }
@@ -112,6 +113,10 @@ TEST_P(OpTest, NormForwardAndBackward) {
       EXPECT_TRUE(within(get(d), d_x, tolerance()));
       EXPECT_TRUE(within(get(backward.d_gain), d_gain, tolerance(DType::fp32)));
       EXPECT_TRUE(!has_bias || within(get(backward.d_bias), d_bias, tolerance(DType::fp32)));
+
+      const Tensor frozen = put(d_out);
+      run(ops::NormBackward{kind, forward.x, forward.stats, forward.gain, frozen, backward.d_residual, frozen});
+      EXPECT_EQ(get(frozen), get(d));
     }
   }
 }
