@@ -7,14 +7,11 @@ namespace lockstep {
 std::vector<Batch> make_microbatches(const BatchShare& share, int64_t real_samples, const MaskOptions& masks,
                                      SampleReader read) {
   std::vector<Batch> batches;
-  std::vector<int32_t> sample(share.seq_length + 1);
   const int64_t end = std::min(share.samples.end, real_samples);
   for (int64_t first = share.samples.begin; first < end; first += share.micro_batch_size) {
     Batch& batch = batches.emplace_back(Batch{.seq_length = share.seq_length, .first_sample = first});
     for (int64_t place = first; place < first + share.micro_batch_size; ++place) {
-      if (place < end) read(place, sample);
-      append_sample(batch, std::span(sample).first(share.seq_length), std::span(sample).subspan(1), masks);
-      if (place >= end) mask_last_sample(batch);
+      place < end ? read(place, batch) : append_dummy(batch, masks);
     }
   }
   return batches;

@@ -22,8 +22,8 @@ struct BatchShare {
   int64_t microbatches() const { return samples.size() / micro_batch_size; }
 };
 
-/// Fills the seq_length + 1 tokens of the sample at a place in the global batch.
-using SampleReader = FunctionRef<void(int64_t place, std::span<int32_t> tokens)>;
+/// Adds the sample at a place in the global batch.
+using SampleReader = FunctionRef<void(int64_t place, Batch& batch)>;
 
 /// A replica's microbatches. Places from `real_samples` on get dummy samples, and microbatches of nothing but those
 /// are left out.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,12 +15,21 @@ struct DatasetId {
   std::string name;  ///< as the config had it; a dataset may move
   std::string fingerprint;
   Range tokens;
+
+  bool has_the_tokens_of(const DatasetId& other) const {
+    return fingerprint == other.fingerprint && tokens == other.tokens;
+  }
 };
 
 struct DataSource {
   DatasetId dataset;
   double weight = 1;
   int64_t first_sample = 0;  ///< the samples that it gave before the segment
+};
+
+struct SampleId {
+  size_t source = 0;
+  int64_t number = 0;
 };
 
 /// Steps, from `first_step` to the next segment's, that all draw their batches in the same way.
@@ -31,14 +39,19 @@ struct DataSegment {
   int64_t seq_length = 0;
   int64_t seed = 0;
   std::vector<DataSource> sources;
+  int64_t blended = 0;  ///< the samples that earlier segments drew from this same blend
 
   /// The samples of the steps before `step`, in this segment.
   int64_t samples_before(int64_t step) const { return (step - first_step) * global_batch_size; }
+  /// The samples that each source has given before `step`, in the whole run.
+  std::vector<int64_t> positions_at(int64_t step) const;
+  /// By their place in the global batch.
+  std::vector<SampleId> samples_of(int64_t step) const;
 };
 
 struct DataHistory {
   std::vector<DataSegment> segments;  ///< empty before a run begins
-  std::optional<DatasetId> validation;
+  std::vector<DatasetId> validation;
 
   const DataSegment& segment_of(int64_t step) const {
     return *std::prev(std::ranges::upper_bound(segments, step, {}, &DataSegment::first_step));

@@ -7,17 +7,23 @@
 namespace lockstep {
 
 void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<const int32_t> labels,
-                   const MaskOptions& options) {
+                   const MaskOptions& options, std::span<const int64_t> example_ends) {
   require(std::ssize(tokens) == batch.seq_length && labels.size() == tokens.size(),
           "a sample needs {} tokens and labels, not {} and {}", batch.seq_length, tokens.size(), labels.size());
+  const bool is_packed = !example_ends.empty();
+  const bool resets_positions = is_packed || options.reset_position_ids;
+  const bool resets_attention = is_packed || options.reset_attention_mask;
+  const int64_t window = options.sliding_window > 0 ? options.sliding_window : batch.seq_length;
   int32_t document_start = 0;
   for (int32_t i = 0; i < batch.seq_length; ++i) {
-    const bool ends_document = tokens[i] == options.eod_token;
+    const bool is_eod = tokens[i] == options.eod_token;
+    const bool ends_document = is_packed ? std::ranges::binary_search(example_ends, i + 1) : is_eod;
     batch.tokens.push_back(tokens[i]);
-    batch.labels.push_back(ends_document && options.eod_mask_loss ? Batch::kNoTarget : labels[i]);
-    batch.positions.push_back(options.reset_position_ids ? i - document_start : i);
-    batch.first_visible.push_back(options.reset_attention_mask ? document_start : 0);
-    if (options.reset_attention_mask && (ends_document || i + 1 == batch.seq_length)) {
+    batch.labels.push_back(is_eod && options.eod_mask_loss ? Batch::kNoTarget : labels[i]);
+    batch.positions.push_back(resets_positions ? i - document_start : i);
+    batch.first_visible.push_back(
+        static_cast<int32_t>(std::max<int64_t>(resets_attention ? document_start : 0, i + 1 - window)));
+    if (options.lists_documents() && ((resets_attention && ends_document) || i + 1 == batch.seq_length)) {
       if (batch.document_starts.empty()) batch.document_starts.push_back(0);
       batch.document_starts.push_back(static_cast<int32_t>(batch.tokens.size()));
     }
@@ -26,8 +32,9 @@ void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<cons
   ++batch.sequences;
 }
 
-void mask_last_sample(Batch& batch) {
-  std::ranges::fill(std::span(batch.labels).last(batch.seq_length), Batch::kNoTarget);
+void append_dummy(Batch& batch, const MaskOptions& options) {
+  append_sample(batch, std::vector<int32_t>(batch.seq_length), std::vector(batch.seq_length, Batch::kNoTarget),
+                options);
 }
 
 int64_t count_targets(const Batch& batch) {

@@ -14,16 +14,28 @@ struct MaskOptions {
   bool reset_position_ids = false;    ///< positions restart at 0 with each document
   bool reset_attention_mask = false;  ///< a token sees only its own document
   bool eod_mask_loss = false;         ///< no loss where the *input* is the end-of-document token
+  int64_t sliding_window = 0;         ///< the most tokens that one sees, itself included; 0: all
+  bool has_examples = false;          ///< some samples may be packed examples, so every sample lists its documents
+
+  bool lists_documents() const { return reset_attention_mask || has_examples; }
 };
 
-/// Adds a sample of `batch.seq_length` tokens. A label of Batch::kNoTarget stays masked.
+/// Adds a sample of `batch.seq_length` tokens. A label of Batch::kNoTarget stays masked. If there are `example_ends`,
+/// positions and attention restart at those places, and only there.
 void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<const int32_t> labels,
-                   const MaskOptions& options);
-/// Makes the last sample a dummy, without targets, such as fills up the last validation batch.
-void mask_last_sample(Batch& batch);
+                   const MaskOptions& options, std::span<const int64_t> example_ends = {});
+
+/// Adds the sample that has these tokens but the last as inputs, and but the first as labels.
+inline void append_text(Batch& batch, std::span<const int32_t> tokens, const MaskOptions& options) {
+  append_sample(batch, tokens.first(tokens.size() - 1), tokens.subspan(1), options);
+}
+
+/// Adds a sample without targets, such as fills up the last validation batch.
+void append_dummy(Batch& batch, const MaskOptions& options);
 
 int64_t count_targets(const Batch& batch);
 /// Σ length² over the stretches that attend to themselves: documents where attention resets, else whole samples.
+/// A sliding window takes off what it hides.
 int64_t sum_of_squared_lengths(const Batch& batch);
 
 /// One sample's [query, key] mask, true where hidden. For tests and tools: the kernels take `first_visible`.

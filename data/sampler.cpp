@@ -39,6 +39,12 @@ void Sampler::read(int64_t sample, std::span<int32_t> tokens) {
   }
 }
 
+void Sampler::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {
+  std::vector<int32_t> tokens(batch.seq_length + 1);
+  read(sample, tokens);
+  append_text(batch, tokens, masks);
+}
+
 Sampler::Epoch Sampler::lay_out(int64_t number) const {
   const RandomKey key = key_.fold(number);
   Epoch epoch{number, {documents_.size(), key.fold("documents")}, {samples_per_epoch(), key.fold("samples")}};

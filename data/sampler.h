@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "data/corpus.h"
+#include "data/masks.h"
 #include "data/permutation.h"
 
 namespace lockstep {
@@ -14,16 +15,25 @@ struct CorpusPart {
 };
 
 /// The endless sequence of a corpus's samples. Sample n is a function of n and the key alone.
-///
+class SampleSource {
+ public:
+  virtual ~SampleSource() = default;
+
+  virtual int64_t samples_per_epoch() const = 0;
+  virtual void append_to(Batch& batch, int64_t sample, const MaskOptions& masks) = 0;
+};
+
 /// An epoch lays the documents end to end in a drawn order, cuts them into samples of seq_length + 1 tokens that
 /// overlap by one, and visits each of those once, in another drawn order.
-class Sampler {
+class Sampler : public SampleSource {
  public:
   /// The part must hold at least seq_length + 1 tokens.
   Sampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key);
 
   int64_t seq_length() const { return seq_length_; }
-  int64_t samples_per_epoch() const { return (part_.tokens.size() - 1) / seq_length_; }
+  int64_t samples_per_epoch() const final { return (part_.tokens.size() - 1) / seq_length_; }
+  /// A batch of a shorter length gets the sample's first tokens.
+  void append_to(Batch& batch, int64_t sample, const MaskOptions& masks) override;
 
   /// Fills `tokens`, with a sample's seq_length + 1, or the first so many. Moving to another epoch costs one pass over
   /// the documents.

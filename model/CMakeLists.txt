@@ -1,4 +1,8 @@
 lockstep_layer(model
-  SOURCES attention.cpp context.cpp embedding.cpp fp8.cpp head_exchange.cpp layer.cpp linear.cpp mlp.cpp norm.cpp
-          output_head.cpp partition.cpp rotary.cpp stage.cpp tensor_parallel.cpp
-  USES core parallel)
+  SOURCES adapter.cpp attention.cpp context.cpp derived_weights.cpp embedding.cpp fp8.cpp head_exchange.cpp layer.cpp
+          linear.cpp lora_targets.cpp mlp.cpp norm.cpp output_head.cpp partition.cpp rotary.cpp stage.cpp
+          tensor_parallel.cpp
+          hugging_face/config_reader.cpp hugging_face/config_writer.cpp hugging_face/names.cpp
+          hugging_face/weight_reader.cpp hugging_face/weight_writer.cpp
+  USES core parallel
+  PRIVATE nlohmann_json::nlohmann_json)

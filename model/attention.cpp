@@ -16,6 +16,10 @@ int64_t heads_in(const Extent& channels, const ModelContext& context) {
   return channels.held.size() / context.spec.head_size;
 }
 
+std::optional<HeadNorm> head_norm(const ModelContext& context, const std::string& name) {
+  return context.spec.qk_norm ? std::make_optional<HeadNorm>(context, name) : std::nullopt;
+}
+
 struct Qkv {
   Tensor q;
   Tensor k;
@@ -40,14 +44,22 @@ Attention::Attention(const ModelContext& context, const Rotary& rotary, int64_t 
             {name + ".k_proj", kv_channels_, kv_copies_of(context)},
             {name + ".v_proj", kv_channels_, kv_copies_of(context)}},
            context.spec.qkv_bias),
-      output_(context, {layer, Linear::Task::attention_output}, name + ".o_proj", q_channels_.global),
+      q_norm_(head_norm(context, name + ".q_norm")),
+      k_norm_(head_norm(context, name + ".k_norm")),
+      output_(context, {layer, Linear::Task::attention_output}, name + ".o_proj", q_channels_.global,
+              context.spec.output_bias),
       qkv_exchange_(context,
                     {heads_in(q_channels_, context), heads_in(kv_channels_, context), heads_in(kv_channels_, context)}),
       output_exchange_(context, {heads_in(q_channels_, context)}) {}
 
 Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {
   const int64_t head_size = context_.spec.head_size;
-  saved.qkv = qkv_.forward(x, batch);
+  saved.qkv = qkv_.forward(x, batch, saved.qkv_projection);
+  if (q_norm_ && k_norm_) {
+    const Qkv projected(saved.qkv, q_channels_.held.size());
+    saved.q_norm = q_norm_->forward(projected.q);
+    saved.k_norm = k_norm_->forward(projected.k);
+  }
   rotary_.forward(qk_of(saved.qkv), batch);
   int64_t width = q_channels_.held.size();
   if (batch.is_split_by_context()) {
@@ -67,12 +79,12 @@ Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved
     context_.backend.run(op_for(batch, saved, saved.mixed));
   }
   if (batch.is_split_by_context()) saved.mixed = output_exchange_.to_tokens(saved.mixed);
-  return output_.forward(saved.mixed, batch);
+  return output_.forward(saved.mixed, batch, saved.output_projection);
 }
 
 Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Microbatch& batch, Saved& saved,
                                  WeightGradients when) const {
-  Buffer d_mixed = output_.backward_input(saved.mixed, d_y, batch, when);
+  Buffer d_mixed = output_.backward_input(saved.mixed, d_y, batch, saved.output_projection, when);
   Buffer mixed_by_heads;  // exchanged again, so that it is not saved in both forms
   if (batch.is_split_by_context()) {
     d_mixed = output_exchange_.to_heads(d_mixed);
@@ -87,12 +99,17 @@ Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Micro
   saved.qkv = std::move(d_qkv);
   if (batch.is_split_by_context()) saved.qkv = qkv_exchange_.to_tokens(saved.qkv);
   rotary_.backward(qk_of(saved.qkv), batch);
-  return qkv_.backward_input(x, saved.qkv, batch, when);
+  if (q_norm_ && k_norm_) {
+    const Qkv d_projected(saved.qkv, q_channels_.held.size());
+    q_norm_->backward(std::move(saved.q_norm), d_projected.q);
+    k_norm_->backward(std::move(saved.k_norm), d_projected.k);
+  }
+  return qkv_.backward_input(x, saved.qkv, batch, saved.qkv_projection, when);
 }
 
 void Attention::backward_weight(const Tensor& x, const Tensor& d_y, const Microbatch& batch, const Saved& saved) const {
-  output_.backward_weight(saved.mixed, d_y, batch);
-  qkv_.backward_weight(x, saved.qkv, batch);
+  output_.backward_weight(saved.mixed, d_y, batch, saved.output_projection);
+  qkv_.backward_weight(x, saved.qkv, batch, saved.qkv_projection);
 }
 
 ops::Attention Attention::op_for(const Microbatch& batch, const Saved& saved, const Tensor& out) const {
@@ -109,7 +126,8 @@ ops::Attention Attention::op_for(const Microbatch& batch, const Saved& saved, co
           .head_size = spec.head_size,
           .dropout = batch.dropout(spec.attention_dropout, layer_, DropoutSite::attention_weights),
           .first_head = (q_channels_.held.begin + of_earlier_ranks) / spec.head_size,
-          .document_starts = batch.document_starts()};
+          .document_starts = batch.document_starts(),
+          .is_windowed = spec.sliding_window > 0 && spec.sliding_window < batch.seq_length()};
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/head_exchange.h"
+#include "model/head_norm.h"
 #include "model/linear.h"
 #include "model/rotary.h"
 
@@ -14,6 +15,10 @@ class Attention {
     Buffer qkv;    ///< [all tokens, this rank's Q, K and V], rotated; after `backward_input`, the projection's gradient
     Buffer mixed;  ///< the output projection's input
     Buffer log_sum;
+    HeadNorm::Saved q_norm;
+    HeadNorm::Saved k_norm;
+    Linear::Saved qkv_projection;
+    Linear::Saved output_projection;
   };
 
   Attention(const ModelContext& context, const Rotary& rotary, int64_t layer, const std::string& name);
@@ -21,6 +26,7 @@ class Attention {
   /// The result lacks `output_bias()`.
   Buffer forward(const Tensor& x, const Microbatch& batch, Saved& saved) const;
   Tensor output_bias() const { return output_.bias(); }
+  bool needs_input() const { return qkv_.needs_input(); }
   Buffer backward_input(const Tensor& x, const Tensor& d_y, const Microbatch& batch, Saved& saved,
                         WeightGradients when) const;
   void backward_weight(const Tensor& x, const Tensor& d_y, const Microbatch& batch, const Saved& saved) const;
@@ -37,6 +43,8 @@ class Attention {
   Extent q_channels_;
   Extent kv_channels_;
   ColumnParallelLinear qkv_;
+  std::optional<HeadNorm> q_norm_;
+  std::optional<HeadNorm> k_norm_;
   RowParallelLinear output_;
   HeadExchange qkv_exchange_;
   HeadExchange output_exchange_;

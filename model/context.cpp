@@ -31,7 +31,8 @@ Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Us
       first_sample_(batch.first_sample),
       use_(use),
       held_(held_tokens(context, batch, use)),
-      stream_(stream_tokens(context, batch, use)) {
+      stream_(stream_tokens(context, batch, use)),
+      shows_stream_(is_split_by_sequence() || context.groups.grid.tensor().is_first()) {
   int64_t row = 0;
   for (const auto* values : {&batch.tokens, &batch.labels, &batch.positions, &batch.first_visible}) {
     context.backend.upload(values->data(), ids_.slice_rows(row++, 1));
@@ -47,6 +48,19 @@ Dropout Microbatch::dropout(float probability, int64_t layer, DropoutSite site) 
   if (!use_.dropout_key || probability == 0) return {};
   return {probability, use_.dropout_key->fold(layer).fold(static_cast<int64_t>(site)), first_sample_, seq_length_,
           site == DropoutSite::attention_weights ? 0 : stream_.begin};
+}
+
+Dropout Microbatch::adapter_dropout(float probability, int64_t linear) const {
+  if (!use_.dropout_key || probability == 0) return {};
+  return {probability, use_.dropout_key->fold(-1).fold(linear), first_sample_, seq_length_, held_.begin};
+}
+
+void Microbatch::show(const std::string& module, ActivationObserver::End end, const Tensor& values) const {
+  if (is_observed(module)) use_.observer->see(module, end, values);
+}
+
+void Microbatch::show_stream(const std::string& module, ActivationObserver::End end, const Tensor& values) const {
+  if (shows_stream_) show(module, end, values);
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/batch.h"
 #include "model/fp8.h"
 #include "model/kv_cache.h"
+#include "model/observer.h"
 #include "model/spec.h"
 #include "parallel/groups.h"
 #include "parallel/weight_gatherer.h"
@@ -29,10 +30,14 @@ struct ModelContext {
   Buffer activation(std::string_view name, int64_t tokens, int64_t channels) const {
     return backend.allocate({name}, dtype, tokens, channels);
   }
+  /// Whether the model's own weights are, because adapters train instead.
+  bool is_frozen() const { return static_cast<bool>(spec.lora); }
   /// For a parameter that every tensor rank holds whole, and for which all compute the same gradient.
   Copies on_every_tensor_rank() const { return {.group = groups.tensor.get()}; }
   /// The same for one that acts on the residual stream, of which a rank may see only some tokens.
   Copies on_the_stream() const { return {groups.tensor.get(), sequence_parallel}; }
+  /// The same for one of whose gradient each rank always makes only a part.
+  Copies summed_over_tensor_ranks() const { return {groups.tensor.get(), true}; }
 };
 
 /// Whether `backward_input` makes the weight gradients too, behind which it can then hide its collectives.
@@ -51,6 +56,7 @@ class Microbatch {
     const Fp8Scaling* fp8 = nullptr;       ///< without it, the linear layers multiply in the working type
     /// The batch continues this cache's sequence, and every rank has all its tokens.
     KvCache* cache = nullptr;
+    ActivationObserver* observer = nullptr;
   };
 
   Microbatch(const ModelContext& context, const Batch& batch, const Use& use);
@@ -66,6 +72,16 @@ class Microbatch {
   KvCache* cache() const { return use_.cache; }
   const Fp8Scaling* fp8() const { return use_.fp8; }
 
+  bool is_observed(const std::string& module) const {
+    return use_.observer != nullptr && use_.observer->watches(module);
+  }
+  /// For values that no other rank shows.
+  void show(const std::string& module, ActivationObserver::End end, const Tensor& values) const;
+  /// For values on the stream, which the tensor ranks may all have.
+  void show_stream(const std::string& module, ActivationObserver::End end, const Tensor& values) const;
+  /// Call it after the forward pass, so that recompute shows nothing again.
+  void end_observation() { use_.observer = nullptr; }
+
   /// Of this context rank.
   int64_t size() const { return held_.size(); }
   Tensor tokens() const { return part(0, held_); }
@@ -78,6 +94,8 @@ class Microbatch {
   Tensor document_starts() const { return boundaries_ > 0 ? starts_.slice_cols(0, boundaries_) : Tensor(); }
 
   Dropout dropout(float probability, int64_t layer, DropoutSite site) const;
+  /// For all of this context rank's tokens, at the input of the whole model's linear of that number.
+  Dropout adapter_dropout(float probability, int64_t linear) const;
 
  private:
   Tensor part(int64_t row, Range tokens) const {
@@ -92,6 +110,7 @@ class Microbatch {
   Use use_;
   Range held_;
   Range stream_;
+  bool shows_stream_;
 };
 
 }  // namespace lockstep

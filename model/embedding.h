@@ -10,6 +10,8 @@ struct VocabularyShard {
   Slot slot;
   Range ids;  ///< may be empty
 
+  /// This rank's ids, and the rows of padding that follow them.
+  static std::pair<Range, int64_t> rows_of(const ModelContext& context);
   /// The input embedding, or a later stage's copy of it.
   static VocabularyShard declare_embedding(const ModelContext& context);
   static VocabularyShard declare_untied_head(const ModelContext& context);

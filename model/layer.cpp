@@ -21,6 +21,7 @@ Layer::Layer(const ModelContext& context, const Rotary& rotary, int64_t index)
 Buffer Layer::forward(Buffer x, const Microbatch& batch, Saved& saved) const {
   saved.attention_norm = attention_norm_.forward(std::move(x));
   Buffer middle = attention_.forward(saved.attention_norm.output, batch, saved.attention);
+  if (!attention_.needs_input()) saved.attention_norm.output.reset();
   const ops::BiasDropoutAdd add{.in = middle,
                                 .bias = attention_.output_bias(),
                                 .residual = saved.attention_norm.input,
@@ -29,6 +30,7 @@ Buffer Layer::forward(Buffer x, const Microbatch& batch, Saved& saved) const {
 
   saved.mlp_norm = mlp_norm_.forward(std::move(middle), add);
   Buffer y = mlp_.forward(saved.mlp_norm.output, batch, saved.mlp);
+  if (!mlp_.needs_input()) saved.mlp_norm.output.reset();
   context_.backend.run(ops::BiasDropoutAdd{.in = y,
                                            .bias = mlp_.output_bias(),
                                            .residual = saved.mlp_norm.input,

@@ -10,6 +10,8 @@ class Mlp {
   struct Saved {
     Buffer expanded;  ///< the activation's input; after `backward_input`, its gradient
     Buffer activated;
+    Linear::Saved up;
+    Linear::Saved down;
   };
 
   Mlp(const ModelContext& context, int64_t layer, const std::string& name);
@@ -19,6 +21,7 @@ class Mlp {
   /// Makes `activated`.
   void activate(Saved& saved) const;
   Tensor output_bias() const { return down_.bias(); }
+  bool needs_input() const { return up_.needs_input(); }
   Buffer backward_input(const Tensor& x, const Tensor& d_y, const Microbatch& batch, Saved& saved,
                         WeightGradients when) const;
   void backward_weight(const Tensor& x, const Tensor& d_y, const Microbatch& batch, const Saved& saved) const;

@@ -2,13 +2,14 @@
 
 namespace lockstep {
 
-Norm::Norm(const ModelContext& context, const std::string& name) : context_(context) {
+Norm::Norm(const ModelContext& context, const std::string& name, int64_t width, Copies copies) : context_(context) {
   const auto declare = [&](const char* suffix, float initial) {
     return context.table.declare({.name = name + suffix,
-                                  .cols = Extent::whole(context.spec.hidden),
+                                  .cols = Extent::whole(width),
                                   .is_matrix = false,
-                                  .copies = context.on_the_stream(),
-                                  .initial_mean = initial});
+                                  .copies = copies,
+                                  .initial_mean = initial,
+                                  .is_frozen = context.is_frozen()});
   };
   gain_ = declare(".weight", 1);
   if (context.spec.norm == ops::NormKind::layernorm) bias_ = declare(".bias", 0);

@@ -16,7 +16,10 @@ class Norm {
     Buffer output;
   };
 
-  Norm(const ModelContext& context, const std::string& name);
+  /// On the residual stream.
+  Norm(const ModelContext& context, const std::string& name)
+      : Norm(context, name, context.spec.hidden, context.on_the_stream()) {}
+  Norm(const ModelContext& context, const std::string& name, int64_t width, Copies copies);
 
   /// If `add` is given it writes `input` first, in the same pass.
   Saved forward(Buffer input, const ops::BiasDropoutAdd& add = {}) const;

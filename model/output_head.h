@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/adapter.h"
 #include "model/embedding.h"
 #include "model/norm.h"
 
@@ -33,11 +34,12 @@ class OutputHead {
  private:
   /// Without `d_normed`, only the loss.
   void run_chunks(const Tensor& normed, const Microbatch& batch, ops::CrossEntropy op, const Tensor& d_normed) const;
-  Buffer logits_of(const Tensor& normed) const;
+  Buffer logits_of(const Tensor& normed, const Dropout& dropout, Adapter::Saved& saved) const;
 
   const ModelContext& context_;
   Unit norm_unit_;
   Norm norm_;
+  Adapter adapter_;  ///< in the norm's unit
   VocabularyShard weights_;
 };
 

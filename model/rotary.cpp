@@ -8,7 +8,7 @@ void Rotary::cover(int64_t seq_length) {
   // fp32 in every precision: in bf16, neighbouring positions would share an angle.
   table_ = context_.backend.allocate({"rotary table", MemoryCategory::workspace}, DType::fp32, seq_length,
                                      spec.rotary_channels);
-  context_.backend.run(ops::RotaryTable{table_, spec.rotary_base});
+  context_.backend.run(ops::RotaryTable{table_, spec.rotary_base, spec.rotary_scaling});
 }
 
 void Rotary::rotate(const Tensor& x, const Microbatch& batch, bool inverse) const {

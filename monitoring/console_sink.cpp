@@ -19,8 +19,14 @@ void ConsoleSink::write(int64_t step, std::span<const Metric> metrics) {
         with_commas(std::llround(number("tokens_per_sec"))), number("tflops_per_device"),
         std::isnan(mfu) ? "unknown" : fmt::format("{:.1f}%", 100 * mfu), progress_.time_left(step));
   }
-  if (const std::optional<double> loss = find_number(metrics, "valid_loss"))
-    log_.info("{} | validation loss {:.4f}", progress_.place(step), *loss);
+  if (!find_number(metrics, "valid_loss")) return;
+  constexpr std::string_view kOfASet = "valid_loss/";
+  std::string sets;
+  for (const Metric& metric : metrics) {
+    if (metric.name.starts_with(kOfASet))
+      sets += fmt::format(" | {} {:.4f}", metric.name.substr(kOfASet.size()), number(metric.name));
+  }
+  log_.info("{} | validation loss {:.4f}{}", progress_.place(step), number("valid_loss"), sets);
 }
 
 }  // namespace lockstep

@@ -20,19 +20,23 @@ double step_flops(const ModelSpec& model, const StepWork& work, FlopsConvention 
   const double body = projections(model.kv_heads) + causal + mlp(model.gated());
   const double passes = work.recompute == Recompute::full ? 3 + work.recomputed_share : 3;
 
+  // A frozen weight's gradient is one of its three products.
+  const double adapters = 2 * tokens * real(work.adapter_parameters);
+  const double skipped = adapters > 0 ? body - causal + head(model.vocabulary) : 0;
+
   switch (convention) {
     case FlopsConvention::model:
       break;
     case FlopsConvention::hardware:
       // Tiled attention makes its scores, one of its two products, a second time in the backward pass.
-      return passes * body + causal / 2 + 3 * head(model.vocabulary);
+      return passes * (body + adapters) + causal / 2 + 3 * head(model.vocabulary) - skipped;
     case FlopsConvention::megatron:
       return passes * (projections(model.kv_heads) + unmasked + mlp(model.gated()) + head(work.padded_vocabulary)) +
              (work.recompute == Recompute::selective ? work.recomputed_share * unmasked : 0);
     case FlopsConvention::xtuner:
       return passes * (projections(model.heads) + causal + mlp(true)) + 3 * head(model.vocabulary);
   }
-  return 3 * (body + head(model.vocabulary));
+  return 3 * (body + adapters + head(model.vocabulary)) - skipped;
 }
 
 }  // namespace lockstep

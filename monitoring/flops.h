@@ -13,7 +13,8 @@ struct StepWork {
   double squared_lengths = 0;  ///< Σ length² over documents where attention resets, else sequences × seq_length²
   int64_t padded_vocabulary = 0;
   Recompute recompute = Recompute::none;
-  double recomputed_share = 1;  ///< of the layers
+  double recomputed_share = 1;     ///< of the layers
+  int64_t adapter_parameters = 0;  ///< if there are any, the model's own weights are frozen
 };
 
 /// Of the whole model on the whole global batch.

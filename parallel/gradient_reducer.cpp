@@ -10,6 +10,7 @@ GradientReducer::GradientReducer(ParameterTable& table, Communicator& replicas, 
 void GradientReducer::open(const Units& units) {
   if (table_.zero_stage() < 2) return;
   for (const Unit unit : units) {
+    if (table_.range_of(unit).size() == 0) continue;
     open_[unit] = table_.backend().zeros({"unscattered gradients", MemoryCategory::communication}, DType::fp32,
                                          replicas_.size(), table_.owned()[unit].size());
     table_.lend_gradients(unit, open_[unit]);
@@ -20,6 +21,7 @@ void GradientReducer::close(const Units& units, bool is_final) {
   if (table_.zero_stage() >= 2) {
     add_scattered();  // the previous ones have had the time of these units' ops
     for (const Unit unit : units) {
+      if (!open_.contains(unit)) continue;
       table_.lend_gradients(unit, {});
       Buffer whole = std::move(open_.extract(unit).mapped());
       const Communicator::Ticket ticket = replicas_.start_reduce_scatter(whole);
@@ -58,6 +60,7 @@ void GradientReducer::finish() {
 }
 
 void GradientReducer::start_bucket() {
+  std::erase_if(bucket_, [&](Unit unit) { return table_.range_of(unit).size() == 0; });
   std::ranges::sort(bucket_);
   for (size_t i = 0; i < bucket_.size(); ++i) {
     Range flat = table_.range_of(bucket_[i]);

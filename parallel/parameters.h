@@ -25,6 +25,9 @@ struct Extent {
 struct Copies {
   Communicator* group = nullptr;   ///< null: there are none
   bool partial_gradients = false;  ///< each copy gets a part of the gradient, to be summed over the group
+
+  /// True for exactly one copy in each data-parallel replica, so that statistics count every element once.
+  bool counts() const { return group == nullptr || group->rank() == 0; }
 };
 
 /// A parameter as the unsharded model has it: fused matrices are declared as their parts, and padding is not in it.
@@ -37,7 +40,16 @@ struct ParameterSpec {
   Copies copies;
   float initial_mean = 0;
   float initial_deviation = 0;
+  bool is_frozen = false;  ///< it has a working copy alone: no gradient, fp32 copy or optimizer state
+
+  /// [rows, columns], or [length].
+  std::vector<int64_t> shape() const {
+    return is_matrix ? std::vector{rows.global, cols.global} : std::vector{cols.global};
+  }
 };
+
+/// The op that draws a rectangle of a parameter into `out`, an fp32 row of as many elements.
+ops::FillNormal initial_values(const ParameterSpec& spec, Range rows, Range cols, RandomKey key, const Tensor& out);
 
 /// Parameters that are used together, such as a layer's, by their number in the table. ZeRO shards each unit evenly.
 using Unit = int;
@@ -49,6 +61,7 @@ struct Slot {
   int64_t rows = 0;
   int64_t cols = 0;
   Unit unit = 0;
+  bool is_frozen = false;
 
   explicit operator bool() const { return cols > 0; }
   Range flat() const { return {offset, offset + rows * cols}; }
@@ -58,8 +71,7 @@ struct Parameter {
   ParameterSpec spec;
   Slot slot;  ///< without padding
 
-  /// True for exactly one copy in each data-parallel replica, so that statistics count every element once.
-  bool counts() const { return spec.copies.group == nullptr || spec.copies.group->rank() == 0; }
+  bool counts() const { return spec.copies.counts(); }
 };
 
 /// A rectangle of a parameter, in the whole model's coordinates, that is one stretch of the flat buffers.
@@ -78,6 +90,9 @@ struct Block {
 /// A rank *owns* the elements that it updates. Without ZeRO that is all of them, on every replica. With it, it is an
 /// equal part of each unit, and the rank keeps no more than that of the optimizer's state from stage 1 on, of the
 /// gradients from stage 2 on, and of the working weights at stage 3.
+///
+/// Frozen parameters lie in a flat buffer of their own, which only stage 3 shards. Every method that does not say
+/// "frozen" leaves them out, so the optimizer and the checkpoints never meet them.
 class ParameterTable {
  public:
   /// With a single replica there is nothing to shard, and the stage is 0.
@@ -95,6 +110,7 @@ class ParameterTable {
   void allocate_gradients();
   /// Makes each weight a function of the key, its name and its global index.
   void draw_weights(RandomKey key);
+  void draw_frozen_weights(RandomKey key);
   /// Call it after writing to the owned part of `weights()`.
   void refresh_working_weights();
   /// The same for a writer that has kept the working weights up to date itself.
@@ -104,21 +120,28 @@ class ParameterTable {
 
   Backend& backend() const { return backend_; }
   int zero_stage() const { return zero_stage_; }
-  const std::vector<Parameter>& parameters() const { return parameters_; }
+  const std::vector<Parameter>& parameters() const { return trained_.parameters; }
+  const std::vector<Parameter>& frozen_parameters() const { return frozen_.parameters; }
   /// The number of flat positions.
-  int64_t size() const { return units_.empty() ? 0 : units_.back().flat.end; }
-  Unit units() const { return static_cast<Unit>(units_.size()); }
-  Range range_of(Unit unit) const { return units_[unit].flat; }
+  int64_t size() const { return trained_.size(); }
+  Unit units() const { return static_cast<Unit>(trained_.units.size()); }
+  /// Empty for a unit that is all frozen.
+  Range range_of(Unit unit) const { return trained_.units[unit].flat; }
+
   /// One stretch without ZeRO; with it, one for each unit.
-  const std::vector<Range>& owned() const { return owned_; }
+  const std::vector<Range>& owned() const { return trained_.owned; }
   /// Stretches of what it owns that the replicas hold once between them.
-  std::vector<Range> owned_alone() const;
-  /// The elements for which this rank holds the copy that counts in its replica.
-  int64_t counted_elements() const;
+  std::vector<Range> owned_alone() const { return alone(trained_, 1); }
   /// What stretches of the flat buffers hold, padding aside: of each parameter, up to a row's end, whole rows, and a
   /// row's beginning. Blocks have at most `largest` elements.
-  std::vector<Block> blocks_in(std::span<const Range> stretches,
-                               int64_t largest = std::numeric_limits<int64_t>::max()) const;
+  std::vector<Block> blocks_in(std::span<const Range> stretches, int64_t largest = kAnySize) const {
+    return trained_.blocks_in(stretches, largest);
+  }
+  /// The same for all that this rank holds of the frozen parameters, and for its share of that among the replicas.
+  std::vector<Block> frozen_blocks(int64_t largest = kAnySize) const {
+    return frozen_.blocks_in(frozen_.owned, largest);
+  }
+  std::vector<Block> frozen_blocks_alone() const { return frozen_.blocks_in(alone(frozen_, 3), kAnySize); }
 
   const FlatBuffer& weights() const { return weights_; }
   const FlatBuffer& gradients() const { return gradients_; }
@@ -126,33 +149,53 @@ class ParameterTable {
   const FlatBuffer& narrow_weights() const { return narrow_weights_; }
   const FlatBuffer& working_weights() const { return narrow_weights_ ? narrow_weights_ : weights_; }
 
-  /// Absent for an empty slot. Where ZeRO shards them, the slot's unit must be lent.
-  Tensor working(const Slot& slot) const { return look_up(slot, working_weights(), units_[slot.unit].lent_weights, 3); }
-  Tensor gradient(const Slot& slot) const { return look_up(slot, gradients_, units_[slot.unit].lent_gradients, 2); }
+  const FlatBuffer& frozen_weights() const { return frozen_weights_; }
+
+  /// Absent for an empty slot, and the gradient for a frozen one. Where ZeRO shards them, the slot's unit must be lent.
+  Tensor working(const Slot& slot) const;
+  Tensor gradient(const Slot& slot) const;
+  /// At stage 3: this rank's part of a unit's working weights.
+  Tensor working_shard(Unit unit, bool frozen) const;
   /// The whole of a unit, for as long as it exists; an absent tensor takes it back.
-  void lend_weights(Unit unit, const Tensor& whole) { units_[unit].lent_weights = whole; }
-  void lend_gradients(Unit unit, const Tensor& whole) { units_[unit].lent_gradients = whole; }
+  void lend_weights(Unit unit, bool frozen, const Tensor& whole) {
+    (frozen ? frozen_ : trained_).units[unit].lent_weights = whole;
+  }
+  void lend_gradients(Unit unit, const Tensor& whole) { trained_.units[unit].lent_gradients = whole; }
 
  private:
+  static constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
+
   struct UnitState {
     Range flat;
     Tensor lent_weights;
     Tensor lent_gradients;
   };
 
+  /// The parameters that share one numbering of flat positions.
+  struct Region {
+    std::vector<Parameter> parameters;
+    std::vector<UnitState> units;
+    std::vector<Range> owned;
+
+    int64_t size() const { return units.empty() ? 0 : units.back().flat.end; }
+    std::vector<Block> blocks_in(std::span<const Range> stretches, int64_t largest) const;
+  };
+
+  const Region& region(bool frozen) const { return frozen ? frozen_ : trained_; }
   void pad_last_unit();
-  std::vector<Range> held(int sharded_from_stage) const;
+  std::vector<Range> held(const Region& region, int sharded_from_stage) const;
+  std::vector<Range> alone(const Region& region, int sharded_from_stage) const;
   Tensor look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent, int sharded_from_stage) const;
 
   Backend& backend_;
   DType working_dtype_;
   int zero_stage_;
   Axis replicas_;
-  std::vector<Parameter> parameters_;
-  std::vector<UnitState> units_;
-  std::vector<Range> owned_;
+  Region trained_;
+  Region frozen_;
   FlatBuffer weights_;
   FlatBuffer narrow_weights_;
+  FlatBuffer frozen_weights_;
   FlatBuffer gradients_;
   bool has_changed_ = false;
 };

@@ -8,13 +8,13 @@ WeightGatherer::Lease::Lease(WeightGatherer& gatherer, Units units) : gatherer_(
     const auto gather = gatherer_.gathers_.find(unit);
     if (gather == gatherer_.gathers_.end()) continue;
     gatherer_.replicas_.wait(gather->second.ticket);
-    gatherer_.table_.lend_weights(unit, gather->second.buffer);
+    for (const bool frozen : {false, true}) gatherer_.table_.lend_weights(unit, frozen, gather->second.part(frozen));
   }
 }
 
 WeightGatherer::Lease::~Lease() {
   for (const Unit unit : units_) {
-    gatherer_.table_.lend_weights(unit, {});
+    for (const bool frozen : {false, true}) gatherer_.table_.lend_weights(unit, frozen, {});
     gatherer_.gathers_.erase(unit);
   }
 }
@@ -22,6 +22,7 @@ WeightGatherer::Lease::~Lease() {
 void WeightGatherer::begin_pass() {
   if (!table_.take_change() || table_.zero_stage() == 0 || table_.zero_stage() == 3) return;
   for (Unit unit = 0; unit < table_.units(); ++unit) {
+    if (table_.range_of(unit).size() == 0) continue;
     gathers_[unit].ticket = replicas_.start_all_gather(table_.working_weights().at(table_.range_of(unit)));
   }
   replicas_.let_run();
@@ -37,12 +38,15 @@ void WeightGatherer::prefetch(const Units& units) {
   Backend& backend = table_.backend();
   for (const Unit unit : units) {
     if (gathers_.contains(unit)) continue;
-    const Tensor own = table_.working_weights().at(table_.owned()[unit]);
-    Gather& gather = gathers_[unit];
-    gather.buffer =
-        backend.allocate({"gathered weights", MemoryCategory::gathered}, own.dtype(), replicas_.size(), own.size());
-    backend.run(ops::Convert{own, gather.buffer.slice_rows(replicas_.rank(), 1)});
-    gather.ticket = replicas_.start_all_gather(gather.buffer);
+    for (const bool frozen : {true, false}) {
+      const Tensor own = table_.working_shard(unit, frozen);
+      if (own.size() == 0) continue;
+      Gather& gather = gathers_[unit];
+      const Tensor whole = gather.part(frozen) =
+          backend.allocate({"gathered weights", MemoryCategory::gathered}, own.dtype(), replicas_.size(), own.size());
+      backend.run(ops::Convert{own, whole.slice_rows(replicas_.rank(), 1)});
+      gather.ticket = replicas_.start_all_gather(whole);
+    }
   }
   replicas_.let_run();
 }

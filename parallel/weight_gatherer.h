@@ -36,8 +36,11 @@ class WeightGatherer {
 
  private:
   struct Gather {
-    Buffer buffer;  ///< only at stage 3
+    Buffer trained;  ///< these two only at stage 3
+    Buffer frozen;
     Communicator::Ticket ticket{};
+
+    Buffer& part(bool is_frozen) { return is_frozen ? frozen : trained; }
   };
 
   ParameterTable& table_;

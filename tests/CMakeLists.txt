@@ -49,13 +49,14 @@ set_target_properties(text_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 gtest_discover_tests(text_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 lockstep_test_program(unit_tests
-  core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp
-  data/masks_test.cpp data/sampler_test.cpp
+  core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp core/safetensors_test.cpp
+  data/blend_test.cpp data/masks_test.cpp data/sampler_test.cpp
+  model/hugging_face_test.cpp
   monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/report_test.cpp monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
   parallel/schedule_test.cpp parallel/timeline_test.cpp
-  training/checkpoint_test.cpp training/config_test.cpp training/generation_test.cpp training/precision_test.cpp
-  training/trainer_test.cpp)
+  training/checkpoint_test.cpp training/config_test.cpp training/generation_test.cpp training/lora_test.cpp
+  training/precision_test.cpp training/trainer_test.cpp)
 target_link_libraries(unit_tests PRIVATE external::protozero)
 if(TARGET lockstep_cudnn_graph)
   target_sources(unit_tests PRIVATE core/cudnn_test.cpp)
@@ -75,9 +76,9 @@ lockstep_test_program(property_tests training/property_mpi_test.cpp)
 target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
-lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/prepare_test.cpp
-  tools/program_test.cpp tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/train_test.cpp
-  tools/use_test.cpp tools/watch_test.cpp)
+lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/fine_tune_test.cpp
+  tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp
+  tools/train_test.cpp tools/use_test.cpp tools/watch_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -86,6 +87,11 @@ set_source_files_properties(tools/program_test.cpp PROPERTIES COMPILE_DEFINITION
 add_dependencies(program_tests lockstep faults)
 add_test(NAME program_tests COMMAND program_tests)
 set_tests_properties(program_tests PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 900)
+
+# For tools/interop.
+add_executable(print_logits interop/print_logits.cpp)
+target_link_libraries(print_logits PRIVATE lockstep_training)
+set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_test(NAME soak COMMAND ${PROJECT_SOURCE_DIR}/tools/soak 8 1)
 set_tests_properties(soak PROPERTIES ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep> TIMEOUT 600)

@@ -49,6 +49,8 @@ struct GenerateArguments {
   std::string model;
   std::vector<std::string> overrides;
   std::string prompt;
+  bool chat = false;
+  std::string system;
   int64_t tokens = 200;
   double temperature = 1;
   int64_t top_k = 0;
@@ -57,8 +59,19 @@ struct GenerateArguments {
 };
 int generate_command(const GenerateArguments& arguments);
 
+struct ExportArguments {
+  std::string model;
+  std::vector<std::string> overrides;
+  std::string output;
+  bool merge_lora = false;
+  std::string dtype = "fp32";
+  double shard_gigabytes = 5;
+};
+int export_command(const ExportArguments& arguments);
+
 struct InspectArguments {
   std::string path;
+  int64_t step = 0;  ///< 0: the config itself
   std::vector<std::string> overrides;
   bool json = false;
 };

@@ -10,6 +10,7 @@
 #include "training/checkpoint/contents.h"
 #include "training/config/describe.h"
 #include "training/config/parse.h"
+#include "training/data/batch_text.h"
 #include "training/origin.h"
 
 namespace lockstep {
@@ -36,11 +37,17 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
                                          config.parallel.tensor, config.parallel.pipeline)},
                 {"files", manifest.files.size()},
                 {"bytes", manifest.bytes()}});
+  if (config.lora)
+    facts["adapters"] = fmt::format("of rank {}, for {}", config.lora.rank, values_of(config).at("lora.targets"));
+  if (const Beginning beginning = beginning_of(*verdict.checkpoint); !beginning.folder.empty())
+    facts["began_with"] = beginning.folder;
   for (const DataSegment& segment : manifest.data.segments) {
     for (const DataSource& source : segment.sources) {
-      facts["data"].push_back(fmt::format("from step {}: {} samples of {} tokens a step, from sample {} of {} ({})",
-                                          segment.first_step, segment.global_batch_size, segment.seq_length,
-                                          source.first_sample, source.dataset.name, source.dataset.fingerprint));
+      facts["data"].push_back(
+          fmt::format("from step {}: {} samples of {} tokens a step, from sample {} of {} ({}){}", segment.first_step,
+                      segment.global_batch_size, segment.seq_length, source.first_sample, source.dataset.name,
+                      source.dataset.fingerprint,
+                      segment.sources.size() > 1 ? fmt::format(", with weight {}", source.weight) : ""));
     }
   }
   if (verdict.damage) return facts;
@@ -94,9 +101,15 @@ Json describe_dataset(const std::string& path) {
 /// For as few ranks as its layout takes.
 std::string describe_config(const InspectArguments& arguments, Job& job, Log& log) {
   Config config = read_config(arguments.path, arguments.overrides);
-  find_origin(config, Need::nothing, job, log,
-              static_cast<int>(config.parallel.tensor * config.parallel.pipeline * config.parallel.context));
-  return config_as_yaml(config);
+  const Origin origin =
+      find_origin(config, Need::nothing, job, log,
+                  static_cast<int>(config.parallel.tensor * config.parallel.pipeline * config.parallel.context));
+  if (arguments.step == 0) return printable(config_as_yaml(config));
+  RunData data(config, origin.tokenizer, job, log, origin.history(), origin.counters().step);
+  if (!data.can_draw(arguments.step))
+    refuse("step {} of {} drew from other data, or with another length or seed, than this config has", arguments.step,
+           config.run.dir);
+  return describe_batch(data, arguments.step, arguments.json);
 }
 
 std::string as_text(const Json& facts) {
@@ -128,10 +141,12 @@ int inspect_command(const InspectArguments& arguments) {
     together(job, [&] {
       if (job.size() > 1) refuse("inspect runs alone, without mpirun");
       if (!is_config && !arguments.overrides.empty()) refuse("overrides apply only to a config, a file named *.yaml");
-      if (is_config && arguments.json) refuse("--json applies only to a checkpoint or a dataset");
+      if (!is_config && arguments.step > 0) refuse("--step applies only to a config, a file named *.yaml");
+      if (is_config && arguments.json && arguments.step == 0)
+        refuse("--json applies only to a checkpoint, a dataset or --step");
     });
     if (is_config) {
-      fmt::print("{}", printable(describe_config(arguments, job, log)));
+      fmt::print("{}", describe_config(arguments, job, log));
       return;
     }
     bool is_whole = true;

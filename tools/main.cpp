@@ -83,10 +83,13 @@ CLI::App* add_verify(CLI::App& app, VerifyArguments& arguments) {
 
 CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   CLI::App* command = app.add_subcommand("generate", "Continue a text with a trained model");
-  command->add_option("model", arguments.model, "A run's or a checkpoint's folder")->required();
+  command->add_option("model", arguments.model, "A run, a checkpoint, or a Hugging Face folder or hub id")->required();
   command->add_option("override", arguments.overrides,
                       "section.key=value, for the device, the precision and the layout");
   command->add_option("--prompt", arguments.prompt, "The text to continue; without it, a new document");
+  CLI::Option* chat =
+      command->add_flag("--chat", arguments.chat, "The prompt is a user's message, in the model's chat format");
+  command->add_option("--system", arguments.system, "A system message to put before it")->needs(chat);
   command->add_option("--tokens,--max-tokens", arguments.tokens, "The most to add")->capture_default_str();
   command->add_option("--temperature", arguments.temperature, "0 always takes the likeliest token")
       ->capture_default_str();
@@ -98,11 +101,29 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   return command->footer("Example: lockstep generate runs/tiny --prompt 'The ' --temperature 0.8 --top-p 0.9");
 }
 
+CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("export", "Write a model that transformers loads, or an adapter that peft does");
+  command->add_option("model", arguments.model, "A run's or a checkpoint's folder")->required();
+  command->add_option("override", arguments.overrides, "model.init_from=FOLDER, if the adapters' base has moved");
+  command->add_option("--output", arguments.output, "A new or empty folder")->required();
+  command->add_flag("--merge-lora", arguments.merge_lora, "Write the whole model, with its adapters merged in");
+  command->add_option("--dtype", arguments.dtype, "The type of the values")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
+      ->capture_default_str();
+  command->add_option("--shard-gb", arguments.shard_gigabytes, "The largest file")
+      ->check(CLI::Range(1e-9, 1e6))
+      ->capture_default_str();
+  return command->footer("Example: lockstep export runs/tiny --output models/tiny --dtype bf16");
+}
+
 CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
   CLI::App* command = app.add_subcommand("inspect", "Show and check a checkpoint, a dataset or a config");
   command->add_option("path", arguments.path, "A checkpoint's or a run's folder, a dataset, or a *.yaml file")
       ->required();
   command->add_option("override", arguments.overrides, "For a config: section.key=value");
+  command->add_option("--step", arguments.step, "For a config: show this step's batch, with its masks and positions")
+      ->check(CLI::Range(1, std::numeric_limits<int32_t>::max()));
   command->add_flag("--json", arguments.json, "Print it as one line of JSON");
   return command->footer("Example: lockstep inspect runs/tiny");
 }
@@ -155,6 +176,7 @@ int run(int argc, char** argv) {
   VerifyArguments verify;
   EvalArguments eval;
   GenerateArguments generate;
+  ExportArguments exporting;
   InspectArguments inspect;
   ReportArguments report;
   BenchArguments bench;
@@ -167,6 +189,7 @@ int run(int argc, char** argv) {
       {add_verify(app, verify), [&] { return verify_command(verify); }},
       {add_eval(app, eval), [&] { return eval_command(eval); }},
       {add_generate(app, generate), [&] { return generate_command(generate); }},
+      {add_export(app, exporting), [&] { return export_command(exporting); }},
       {add_inspect(app, inspect), [&] { return inspect_command(inspect); }},
       {add_report(app, report), [&] { return report_command(report); }},
       {add_bench(app, bench), [&] { return bench_command(bench); }},

@@ -46,9 +46,12 @@ constexpr std::array<Workload, 4> kWorkloads = {{
 
 std::vector<Batch> random_batches(const Config& config, const BatchShare& share, int64_t step) {
   const RandomKey key = random_stream(config, "data").fold(step);
-  return make_microbatches(share, share.samples.end, {}, [&](int64_t place, std::span<int32_t> tokens) {
+  const MaskOptions masks = mask_options(config);
+  return make_microbatches(share, share.samples.end, masks, [&](int64_t place, Batch& batch) {
+    std::vector<int32_t> tokens(share.seq_length + 1);
     int64_t index = place * std::ssize(tokens);
     for (int32_t& token : tokens) token = static_cast<int32_t>(key.draw(index++).v[0] % config.model.vocab_size);
+    append_text(batch, tokens, masks);
   });
 }
 

@@ -39,7 +39,7 @@ MemoryStats dry_run(const Config& config, const Job& job, Backend& backend) {
   if (config.parallel.schedule != ScheduleKind::gpipe)
     microbatches = std::min(microbatches, 6 * round + microbatches % round);
   Batch batch{.sequences = share.micro_batch_size, .seq_length = share.seq_length};
-  if (config.data.reset_attention_mask) batch.document_starts = {0, static_cast<int32_t>(batch.size())};
+  if (mask_options(config).lists_documents()) batch.document_starts = {0, static_cast<int32_t>(batch.size())};
   trainer.step(std::vector(microbatches, batch), 1);
   return shapes.memory_stats();
 }

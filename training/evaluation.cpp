@@ -12,46 +12,64 @@
 
 namespace lockstep {
 
-std::optional<LossTotal> evaluate_all(ModelShard& model, RunData& data, FunctionRef<bool()> should_stop) {
-  LossTotal total;
-  for (int64_t round = 0; round < data.validation_rounds(); ++round) {
-    if (should_stop()) return std::nullopt;
-    const LossTotal part = model.evaluate(data.validation_batches(model.batch_share(), round));
-    total.sum += part.sum;
-    total.targets += part.targets;
+std::vector<Metric> Validation::metrics() const {
+  std::vector<Metric> all = {{"valid_loss", loss}};
+  for (const auto& [set, own] : by_set) all.push_back({"valid_loss/" + set, own});
+  return all;
+}
+
+std::optional<Validation> evaluate_all(ModelShard& model, RunData& data, FunctionRef<bool()> should_stop) {
+  const std::vector<Dataset>& sets = data.validation_sets();
+  double weights = 0;
+  for (const Dataset& set : sets) weights += set.weight;
+  Validation result;
+  for (const Dataset& set : sets) {
+    LossTotal total;
+    for (int64_t round = 0; round < data.validation_rounds(set); ++round) {
+      if (should_stop()) return std::nullopt;
+      const LossTotal part = model.evaluate(data.validation_batches(set, model.batch_share(), round));
+      total.sum += part.sum;
+      total.targets += part.targets;
+    }
+    if (set.weight > 0) result.loss += set.weight / weights * (total.sum / total.targets);
+    result.targets += static_cast<int64_t>(total.targets);
+    if (sets.size() > 1) result.by_set.emplace_back(set.label, total.sum / total.targets);
   }
-  return total;
+  return result;
 }
 
 std::vector<Metric> evaluate_run(Config config, const std::string& checkpoint, Job& job, Log& log) {
   const Watchdog watchdog(job, config.run.distributed_timeout_minutes);
   require_one_config(config, job);
   const Origin origin = checkpoint.empty() ? find_origin(config, Need::weights, job, log)
-                                           : origin_at(find_weights(checkpoint, job, log), config, job);
-  const Checkpoint* weights = origin.weights();
+                                           : origin_at(find_weights(checkpoint, job, log), config, job, log);
   together(job, [&] {
-    if (weights == nullptr)
+    if (!origin.has_weights())
       config.reject("run.dir", fmt::format("is {}, which has no checkpoint to evaluate", config.run.dir));
     if (!config.data.has_validation()) config.reject("data.valid", "or data.split must name the data to evaluate on");
   });
 
-  RunData data(config, job, log);
+  RunData data(config, origin.tokenizer, job, log);
   const Placement placement = open_device(config, job, log);
   ModelShard model(config, *placement.job, *placement.backend);
   log_model_and_layout(model, log);
-  model.load_weights(*weights);
-  job.heartbeat()->enter("evaluation", weights->step());
-  const LossTotal total = evaluate_all(model, data, [] { return false; }).value_or(LossTotal());
+  origin.load_initial_weights(model);
+  const Checkpoint* saved = origin.resumed                                 ? &*origin.resumed
+                            : origin.initial && origin.initial->checkpoint ? &*origin.initial->checkpoint
+                                                                           : nullptr;
+  const std::string folder = origin.resumed ? origin.resumed->folder() : origin.initial ? origin.initial->folder : "";
+  const int64_t step = saved != nullptr ? saved->step() : 0;
+  if (origin.resumed) model.load_weights(*origin.resumed);
+  job.heartbeat()->enter("evaluation", step);
+  const Validation result = evaluate_all(model, data, [] { return false; }).value_or(Validation());
 
-  const double loss = total.sum / total.targets;
-  const auto targets = static_cast<int64_t>(total.targets);
-  log.info("{}: step {} | validation loss {:.6f} | perplexity {:.4g} | {}", weights->folder().string(), weights->step(),
-           loss, std::exp(loss), count_of(targets, "target"));
-  return {{"checkpoint", weights->folder().string()},
-          {"step", weights->step()},
-          {"valid_loss", loss},
-          {"perplexity", std::exp(loss)},
-          {"targets", targets}};
+  log.info("{}: step {} | validation loss {:.6f} | perplexity {:.4g} | {}", folder, step, result.loss,
+           std::exp(result.loss), count_of(result.targets, "target"));
+  for (const auto& [set, loss] : result.by_set) log.info("  {}: {:.6f}", set, loss);
+  std::vector<Metric> line = result.metrics();
+  line.insert(line.begin(), {{"checkpoint", folder}, {"step", step}});
+  line.insert(line.end(), {{"perplexity", std::exp(result.loss)}, {"targets", result.targets}});
+  return line;
 }
 
 }  // namespace lockstep

@@ -51,16 +51,21 @@ std::vector<float> Decoder::logits_after(std::span<const int32_t> text) {
 }
 
 std::vector<int32_t> encode_prompt(const Config& config, const Tokenizer& tokenizer, const std::string& prompt) {
-  std::vector<int32_t> ids =
-      prompt.empty() ? std::vector{static_cast<int32_t>(config.data.eod_token)} : tokenizer.encode(prompt);
-  if (const int32_t largest = std::ranges::max(ids); largest >= config.model.vocab_size) {
-    refuse("the prompt has the token {}, outside the vocabulary of {}", largest, config.model.vocab_size);
-  }
+  std::vector<int32_t> ids = tokenizer.encode_start(prompt);
+  if (ids.empty())
+    ids.push_back(config.data.eod_token >= 0 ? static_cast<int32_t>(config.data.eod_token) : tokenizer.eod_token());
+  check_prompt(config, ids);
   return ids;
 }
 
+void check_prompt(const Config& config, std::span<const int32_t> ids) {
+  if (const int32_t largest = std::ranges::max(ids); largest >= config.model.vocab_size) {
+    refuse("the prompt has the token {}, outside the vocabulary of {}", largest, config.model.vocab_size);
+  }
+}
+
 void generate(ModelShard& model, std::vector<int32_t> text, int64_t count, const Sampling& sampling,
-              FunctionRef<void(int32_t)> emit) {
+              std::span<const int32_t> stops, FunctionRef<void(int32_t)> emit) {
   Decoder decoder(model);
   for (int64_t index = 0; index < count; ++index) {
     const std::vector<float> logits = decoder.logits_after(text);
@@ -68,7 +73,7 @@ void generate(ModelShard& model, std::vector<int32_t> text, int64_t count, const
       throw AgreedError("the model's logits are not finite: its training has diverged", 1);
     }
     text.push_back(draw_token(logits, sampling, index));
-    if (text.back() == model.config().data.eod_token) return;
+    if (text.back() == model.config().data.eod_token || std::ranges::count(stops, text.back()) > 0) return;
     emit(text.back());
   }
 }
@@ -76,7 +81,8 @@ void generate(ModelShard& model, std::vector<int32_t> text, int64_t count, const
 void check_sample_request(const Config& config, const Tokenizer* tokenizer) {
   if (config.sample.tokens == 0) return;
   if (tokenizer == nullptr) {
-    config.reject("sample.tokens", fmt::format("needs a tokenizer, and {} does not record one", config.data.train));
+    config.reject("sample.tokens",
+                  fmt::format("needs a tokenizer, and {} does not record one", config.data.train.front().path));
   }
   try {
     encode_prompt(config, *tokenizer, config.sample.prompt);
@@ -88,7 +94,7 @@ void check_sample_request(const Config& config, const Tokenizer* tokenizer) {
 std::string greedy_sample(ModelShard& model, const Tokenizer& tokenizer) {
   const SampleConfig& sample = model.config().sample;
   std::vector<int32_t> text = encode_prompt(model.config(), tokenizer, sample.prompt);
-  generate(model, text, sample.tokens, {}, [&](int32_t token) { text.push_back(token); });
+  generate(model, text, sample.tokens, {}, tokenizer.stop_tokens(), [&](int32_t token) { text.push_back(token); });
   return tokenizer.decode(text);
 }
 

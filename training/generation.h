@@ -34,9 +34,13 @@ class Decoder {
 /// The prompt's ids; for an empty one, the start of a document. An id outside the vocabulary is refused.
 std::vector<int32_t> encode_prompt(const Config& config, const Tokenizer& tokenizer, const std::string& prompt);
 
-/// Collective. Continues `text` by up to `count` tokens, or to the end of a document, showing each to `emit`.
+/// The same for the ids of a prompt that is already encoded.
+void check_prompt(const Config& config, std::span<const int32_t> ids);
+
+/// Collective. Continues `text` by up to `count` tokens, or to the end of a document or one of `stops`, showing each to
+/// `emit`.
 void generate(ModelShard& model, std::vector<int32_t> text, int64_t count, const Sampling& sampling,
-              FunctionRef<void(int32_t)> emit);
+              std::span<const int32_t> stops, FunctionRef<void(int32_t)> emit);
 
 /// Refuses, before any training, a `sample` that could not be made. `tokenizer` may be null.
 void check_sample_request(const Config& config, const Tokenizer* tokenizer);

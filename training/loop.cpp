@@ -9,20 +9,20 @@
 
 namespace lockstep {
 
-Loop::Loop(const Parts& parts, const Counters& counters, std::string tokenizer)
+Loop::Loop(const Parts& parts, const Counters& counters, Provenance provenance)
     : config_(parts.trainer.model().config()),
       job_(parts.trainer.model().job()),
       timeline_(parts.trainer.model().timeline()),
       parts_(parts),
       counters_(counters),
-      tokenizer_(std::move(tokenizer)),
-      reporter_(parts.trainer, parts.folder, parts.log, counters_),
+      provenance_(std::move(provenance)),
+      reporter_(parts.trainer, parts.data, parts.folder, parts.log, counters_),
       saver_(CheckpointStore(config_.run.dir), config_.checkpoint.keep, parts.trainer, parts.log),
       saved_step_(counters.step) {}
 
 Status Loop::run(bool owes_evaluation) {
   const int64_t last_step = config_.training.train_iters;
-  if (const std::optional<double> loss = owes_evaluation ? evaluate() : std::nullopt)
+  if (const std::optional<Validation> loss = owes_evaluation ? evaluate() : std::nullopt)
     reporter_.after_late_evaluation(*loss);
 
   for (bool stops = parts_.stop.poll(); !stops && counters_.step < last_step;) {
@@ -85,15 +85,15 @@ StepResult Loop::step_over(int64_t step) const {
           .param_norm = NAN};
 }
 
-std::optional<double> Loop::evaluate() {
+std::optional<Validation> Loop::evaluate() {
   job_.heartbeat()->enter("evaluation", counters_.step);
   const Timeline::Scope scope(timeline_, Phase::evaluation);
-  const std::optional<LossTotal> total = evaluate_all(parts_.trainer.model(), parts_.data, [&] {
+  std::optional<Validation> total = evaluate_all(parts_.trainer.model(), parts_.data, [&] {
     saver_.poll();
     return parts_.stop.poll();
   });
   owes_evaluation_ = !total;
-  return total ? std::optional(total->sum / total->targets) : std::nullopt;
+  return total;
 }
 
 /// Once the gradients have stopped being finite the weights no longer change, so it cannot be waited out.
@@ -146,9 +146,11 @@ void Loop::save(bool in_background) {
   saver_.save({.manifest = {.counters = counters_,
                             .data = parts_.data.history().up_to(counters_.step),
                             .config = config_as_yaml(config_),
-                            .tokenizer = tokenizer_},
+                            .tokenizer = provenance_.tokenizer,
+                            .beginning = provenance_.beginning},
                .in_background = in_background,
-               .prunes = is_healthy_});  // a diverging run must not push out the checkpoints that could rescue it
+               .prunes = is_healthy_,  // a diverging run must not push out the checkpoints that could rescue it
+               .attachments = provenance_.attachments});
   saved_step_ = counters_.step;
   since_save_ = {};
 }

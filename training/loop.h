@@ -2,8 +2,8 @@
 
 #include "training/checkpoint/saver.h"
 #include "training/control/stop.h"
+#include "training/data/run_data.h"
 #include "training/reporter.h"
-#include "training/run_data.h"
 
 namespace lockstep {
 
@@ -20,7 +20,7 @@ class Loop {
   };
 
   /// Collective.
-  Loop(const Parts& parts, const Counters& counters, std::string tokenizer);
+  Loop(const Parts& parts, const Counters& counters, Provenance provenance);
 
   /// Collective. When it returns, the last step that it made is saved. `owes_evaluation` is for the step it starts at.
   Status run(bool owes_evaluation);
@@ -28,7 +28,7 @@ class Loop {
  private:
   void train_step();
   StepResult step_over(int64_t step) const;
-  std::optional<double> evaluate();
+  std::optional<Validation> evaluate();
   void check_for_divergence(const StepResult& result);
   void tend_saves();
   bool will_save_in_background() const;
@@ -40,7 +40,7 @@ class Loop {
   Timeline& timeline_;
   Parts parts_;
   Counters counters_;
-  std::string tokenizer_;
+  Provenance provenance_;
   Reporter reporter_;
   Saver saver_;
   std::optional<std::vector<Batch>> next_batches_;

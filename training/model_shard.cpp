@@ -1,8 +1,8 @@
 #include "training/model_shard.h"
 
 #include <array>
-#include <cstring>
 
+#include "core/error.h"
 #include "training/checkpoint/reader.h"
 #include "training/pass.h"
 
@@ -57,6 +57,24 @@ ModelShard::ModelShard(const Config& config, Job& job, Backend& backend)
   table_.allocate_weights();
 }
 
+void ModelShard::load_weights(const WeightSource& source) {
+  constexpr int64_t kElementsAtATime = kMiB;
+  const bool is_frozen = context_.is_frozen();
+  together(job_, [&] {
+    for (const Block& block :
+         is_frozen ? table_.frozen_blocks(kElementsAtATime) : table_.blocks_in(table_.owned(), kElementsAtATime)) {
+      const ParameterSpec& spec = block.parameter->spec;
+      const auto shape = source.shapes().find(spec.name);
+      if (shape == source.shapes().end() || shape->second != spec.shape())
+        refuse("the stored model has no {} of this model's shape", spec.name);
+      upload_floats(backend(), source.read(spec.name, block.rows, block.cols),
+                    (is_frozen ? table_.frozen_weights() : table_.weights()).at(block.flat()));
+      backend().heartbeat().pulse();
+    }
+  });
+  table_.refresh_working_weights();
+}
+
 void ModelShard::load_weights(const Checkpoint& checkpoint) {
   together(job_, [&] { checkpoint.load(table_, {kWeightsKind, table_.weights()}); });
   table_.refresh_working_weights();
@@ -77,24 +95,25 @@ LossTotal ModelShard::evaluate(std::span<const Batch> batches) {
 }
 
 std::vector<float> ModelShard::next_logits(const Batch& batch, KvCache& cache) {
-  const Buffer marker = backend().zeros({"end of the queue"}, DType::fp32, 1, 1);
   LogitsPass pass(context_, chunks_, {&batch, 1}, {.use = {.cache = &cache}});
   run(ScheduleKind::forward_only, 1, pass);
-  download_floats(backend(), marker);  // no stage may go on while the next still waits for its output
+  backend().wait();  // no stage may go on while the next still waits for its output
   if (!grid().replicas().is_first()) pass.logits.clear();
 
-  std::string bytes;  // the ranks' order is the vocabulary's
-  for (const std::string& part :
-       job_.all_gather({reinterpret_cast<const char*>(pass.logits.data()), pass.logits.size() * sizeof(float)})) {
-    bytes += part;
-  }
-  std::vector<float> logits(bytes.size() / sizeof(float));
-  std::memcpy(logits.data(), bytes.data(), bytes.size());
+  std::vector<float> logits;  // the ranks' order is the vocabulary's
+  for (const std::vector<float>& part : all_gather_vectors(job_, pass.logits))
+    logits.insert(logits.end(), part.begin(), part.end());
   return logits;
 }
 
-int64_t ModelShard::count_parameters() {
-  std::array sums = {grid().replicas().is_first() ? static_cast<double>(table_.counted_elements()) : 0.0};
+int64_t ModelShard::count_parameters() const {
+  std::array<double, 1> sums{};
+  for (const auto* parameters : {&table_.parameters(), &table_.frozen_parameters()}) {
+    for (const Parameter& parameter : *parameters) {
+      if (parameter.counts() && grid().replicas().is_first())
+        sums[0] += static_cast<double>(parameter.slot.flat().size());
+    }
+  }
   job_.sum(sums);
   return static_cast<int64_t>(sums[0]);
 }
@@ -132,9 +151,7 @@ std::vector<Batch> ModelShard::with_dummies(std::span<const Batch> batches) {
   std::array most = {static_cast<double>(batches.size())};
   job_.max(most);
   Batch dummy{.seq_length = config_.data.seq_length};
-  while (dummy.sequences < config_.training.micro_batch_size) {
-    append_sample(dummy, std::vector<int32_t>(dummy.seq_length), std::vector(dummy.seq_length, Batch::kNoTarget), {});
-  }
+  while (dummy.sequences < config_.training.micro_batch_size) append_dummy(dummy, mask_options(config_));
   std::vector<Batch> padded(batches.begin(), batches.end());
   padded.resize(static_cast<size_t>(most[0]), dummy);
   return padded;

@@ -5,6 +5,7 @@
 
 #include "data/batches.h"
 #include "model/stage.h"
+#include "model/weight_source.h"
 #include "parallel/pipeline.h"
 #include "parallel/timeline.h"
 #include "training/config/config.h"
@@ -36,14 +37,17 @@ class ModelShard {
   ModelShard(const ModelShard&) = delete;
   ModelShard& operator=(const ModelShard&) = delete;
 
+  /// The model's own weights, which under adapters are the frozen ones.
+  void load_weights(const WeightSource& source);
+  /// Those that train.
   void load_weights(const Checkpoint& checkpoint);
 
   /// Without dropout. Replicas may have different numbers of microbatches, or none.
   LossTotal evaluate(std::span<const Batch> batches);
   /// The whole vocabulary's logits for the token after one sequence, which every replica must pass.
   std::vector<float> next_logits(const Batch& batch, KvCache& cache);
-  /// Of the whole model, without padding and copies.
-  int64_t count_parameters();
+  /// Collective too. Of the whole model and its adapters, without padding and copies.
+  int64_t count_parameters() const;
   BatchTotals count(std::span<const Batch> batches);
   void run(ScheduleKind kind, size_t microbatches, StageWork& work);
 

@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "training/config/describe.h"
-#include "training/config/parse.h"
 #include "training/config/resolve.h"
 #include "training/config/schema.h"
+#include "training/model_shard.h"
 
 namespace lockstep {
 namespace {
@@ -22,36 +22,64 @@ bool defines_the_model(std::string_view name) {
                            "model.attention_dropout", "model.make_vocab_size_divisible_by"});
 }
 
-/// Gives the chosen keys the checkpoint's values, unless the user has given them.
-void adopt(Config& config, const Checkpoint& checkpoint, FunctionRef<bool(std::string_view)> is_chosen) {
-  const ConfigValues saved = values_of(saved_config(checkpoint));
+/// Those that leave the weights' shapes alone, and that a new run may therefore change.
+bool may_be_tuned(std::string_view name) {
+  return name.starts_with("model.rope_") ||
+         is_one_of(name, {"model.rotary_base", "model.norm_epsilon", "model.sliding_window", "model.padding_idx"});
+}
+
+std::string value_in(const ConfigValues& values, std::string_view name) {
+  const auto value = values.find(name);
+  if (value == values.end()) return "null";
+  return value->second;
+}
+
+/// Gives the chosen keys the stored values, unless the user has given them.
+void adopt(Config& config, const Config& stored, FunctionRef<bool(std::string_view)> is_chosen) {
+  const ConfigValues saved = values_of(stored);
   for (const Key& key : keys_of(config)) {
     const auto value = saved.find(key.name);
     if (!is_chosen(key.name) || config.is_given(key.name) || value == saved.end()) continue;
-    if (key.field.read({RawValue::Kind::scalar, value->second}))
-      config.origins.emplace(key.name, checkpoint.folder().string());
+    if (key.name.starts_with("model.rope_") && config.is_given("model.rope_scaling_factor") &&
+        config.model.rotary_scaling.factor == 1)
+      continue;
+    if (key.field.read({RawValue::Kind::scalar, value->second})) config.origins.emplace(key.name, stored.source);
   }
 }
 
-void refuse_another_model(const Config& config, const Checkpoint& checkpoint, bool is_resume) {
+void refuse_another_model(const Config& config, const Config& stored, bool is_resume) {
   const ConfigValues now = values_of(config);
-  const ConfigValues saved = values_of(saved_config(checkpoint));
+  const ConfigValues saved = values_of(stored);
   Config unused;
   for (const Key& key : keys_of(unused)) {  // in the manual's order, where a cause comes before what derives from it
-    const bool may_be_tuned = !is_resume && is_one_of(key.name, {"model.rotary_base", "model.norm_epsilon"});
-    const auto [value, before] = std::pair(now.find(key.name), saved.find(key.name));
-    if (!defines_the_model(key.name) || may_be_tuned || value == now.end() || before == saved.end()) continue;
-    if (value->second == before->second) continue;
-    config.reject(key.name, fmt::format("is {}, but the checkpoint {} has {}, and a model cannot change its shape. {}",
-                                        value->second, checkpoint.folder().string(), before->second,
-                                        is_resume ? "Put it back, or to train a new run, choose another run.dir"
-                                                  : "Remove the key"));
+    // Under adapters, a resume draws the frozen weights again.
+    const bool defines_the_adapters =
+        is_one_of(key.name, {"lora.rank", "lora.alpha", "lora.targets"}) ||
+        (config.lora && key.name == "model.init_method_std" && now.contains(key.name) && saved.contains(key.name));
+    const bool is_fixed = is_resume ? defines_the_model(key.name) || defines_the_adapters
+                                    : defines_the_model(key.name) && !may_be_tuned(key.name);
+    const std::string value = value_in(now, key.name);
+    const std::string before = value_in(saved, key.name);
+    if (!is_fixed || value == before) continue;
+    config.reject(
+        key.name,
+        fmt::format("is {}, but the {} {} has {}, and a model cannot change its shape. {}", value,
+                    CheckpointStore::names_a_checkpoint(stored.source) ? "checkpoint" : "model", stored.source, before,
+                    is_resume ? "Put it back, or to train a new run, choose another run.dir" : "Remove the key"));
   }
 }
 
-Checkpoint find_initial_weights(const Config& config, Job& job, Log& log) {
+StoredModel find_initial_weights(const Config& config, Job& job, Log& log) {
   try {
-    return find_weights(config.model.init_from, job, log);
+    StoredModel model = open_model(config.model.init_from, job, log);
+    if (model.has_unused_dropout && !config.is_given("model.hidden_dropout") &&
+        !config.is_given("model.attention_dropout")) {
+      log.info(
+          "the config of {} has dropout; this run has none unless model.hidden_dropout or model.attention_dropout asks "
+          "for it",
+          config.model.init_from);
+    }
+    return model;
   } catch (const AgreedError& error) {
     together(job, [&] { config.reject("model.init_from", std::string("cannot be used: ") + error.what()); });
     throw;
@@ -70,16 +98,23 @@ void resolve_early(Config& config, int ranks) {
   }
 }
 
-void resolve_with(const Origin& origin, Config& config, int ranks) {
-  const Checkpoint& checkpoint = *origin.weights();
-  adopt(config, checkpoint, [&](std::string_view name) {
-    return config.model.init_from.empty() ? name == "model.vocab_size" : defines_the_model(name);
+/// Collective.
+void resolve_with(Origin& origin, Config& config, int ranks, Job& job, Log& log) {
+  together(job, [&] {
+    const Config stored = origin.resumed   ? saved_config(*origin.resumed)
+                          : origin.initial ? origin.initial->config()
+                                           : Config();
+    adopt(config, stored, [&](std::string_view name) {
+      return config.model.init_from.empty() ? name == "model.vocab_size" : defines_the_model(name);
+    });
+    if (origin.resumed && config.run.precision == Precision::automatic) config.run.precision = stored.run.precision;
+    resolve(config, ranks);
+    refuse_another_model(config, stored, origin.resumed.has_value());
+    origin.tokenizer = origin.resumed   ? tokenizer_of(*origin.resumed)
+                       : origin.initial ? origin.initial->tokenizer
+                                        : ModelTokenizer();
   });
-  if (origin.resumed && config.run.precision == Precision::automatic) {
-    config.run.precision = saved_config(checkpoint).run.precision;
-  }
-  resolve(config, ranks);
-  refuse_another_model(config, checkpoint, origin.resumed.has_value());
+  if (origin.resumed && config.lora) origin.initial = open_beginning(*origin.resumed, config.model.init_from, job, log);
 }
 
 }  // namespace
@@ -92,37 +127,62 @@ Origin find_origin(Config& config, Need need, Job& job, Log& log, std::optional<
   Search search = find_newest_checkpoint(CheckpointStore(config.run.dir), need, job, log);
   Origin origin{.resumed = std::move(search.found), .damaged = std::move(search.damaged)};
   if (!origin.resumed && borrows_its_shape) origin.initial = find_initial_weights(config, job, log);
-  if (origin.weights() != nullptr) together(job, [&] { resolve_with(origin, config, ranks.value_or(job.size())); });
+  if (origin.has_weights()) resolve_with(origin, config, ranks.value_or(job.size()), job, log);
   return origin;
 }
 
-Origin origin_at(Checkpoint checkpoint, Config& config, Job& job) {
+Origin origin_at(Checkpoint checkpoint, Config& config, Job& job, Log& log) {
   Origin origin{.resumed = std::move(checkpoint)};
-  together(job, [&] { resolve_with(origin, config, job.size()); });
+  resolve_with(origin, config, job.size(), job, log);
   return origin;
 }
 
 Origin origin_of_a_new_run(Config& config, Job& job, Log& log) {
   Origin origin;
-  if (!config.model.init_from.empty()) origin.initial = find_initial_weights(config, job, log);
-  together(job, [&] { origin.initial ? resolve_with(origin, config, job.size()) : resolve(config, job.size()); });
+  if (config.model.init_from.empty()) {
+    together(job, [&] { resolve(config, job.size()); });
+  } else {
+    origin.initial = find_initial_weights(config, job, log);
+    resolve_with(origin, config, job.size(), job, log);
+  }
   return origin;
 }
 
-Config saved_config(const Checkpoint& checkpoint, std::span<const std::string> overrides) {
-  return parse_config(checkpoint.manifest().config, checkpoint.folder().string(), overrides);
+Provenance Origin::provenance(const Config& config, const Tokenizer* data_tokenizer) const {
+  Beginning beginning =
+      resumed ? beginning_of(*resumed) : Beginning{.seed = config.run.seed, .deviation = config.model.init_method_std};
+  if (initial) {
+    if (!config.model.init_from.empty()) beginning.name = config.model.init_from;
+    beginning.folder = (std::filesystem::absolute(initial->folder).lexically_normal() / "").parent_path();
+    beginning.fingerprint = initial->fingerprint;
+  }
+  Attachments files = resumed ? originals_of(*resumed) : initial ? initial->originals : Attachments();
+  const std::string name = data_tokenizer != nullptr ? data_tokenizer->name() : "";
+  if (data_tokenizer != nullptr && name != "bytes")
+    files.insert(data_tokenizer->files().begin(), data_tokenizer->files().end());
+  return {name, beginning, std::make_shared<Attachments>(std::move(files))};
+}
+
+void Origin::load_initial_weights(ModelShard& model) const {
+  const Config& config = model.config();
+  ParameterTable& table = model.context().table;
+  const RandomKey key = weights_stream(resumed ? beginning_of(*resumed).seed : config.run.seed);
+  if (initial) {
+    model.load_weights(*initial->weights);
+  } else {
+    table.draw_frozen_weights(key);
+  }
+  if (!resumed && (config.lora || !initial)) table.draw_weights(key);
 }
 
 std::vector<std::string> changes_since(const Checkpoint& checkpoint, const Config& config) {
   const ConfigValues now = values_of(config);
   const ConfigValues saved = values_of(saved_config(checkpoint));
-  const auto value_in = [](const ConfigValues& values, std::string_view name) {
-    return values.contains(name) ? values.find(name)->second : "null";
-  };
   std::vector<std::string> lines;
   Config unused;
   for (const Key& key : keys_of(unused)) {
-    const auto [before, after] = std::pair(value_in(saved, key.name), value_in(now, key.name));
+    const std::string before = value_in(saved, key.name);
+    const std::string after = value_in(now, key.name);
     const bool is_unresolved = after == "auto" || (after == "null" && key.name == "data.eod_token");
     if (before == after || is_unresolved) continue;
     const bool is_spent =

@@ -28,6 +28,7 @@ Buffer Pass::forward(const Action& action, Buffer input) {
     const WeightGatherer::Lease lease(context_.weights, head->units());
     evaluate(*head, std::exchange(output, {}), flight.batch);
   }
+  flight.batch.end_observation();
   if (trains) in_flight_.emplace(std::pair(action.chunk, action.microbatch), std::move(flight));
   return output;
 }

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <utility>
 
+#include "model/lora_targets.h"
 #include "monitoring/console_sink.h"
 #include "monitoring/memory_report.h"
 #include "monitoring/phase_times.h"
@@ -21,7 +22,7 @@ void append(std::vector<Metric>& line, std::vector<Metric> more) { std::ranges::
 
 }  // namespace
 
-Reporter::Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters& counters)
+Reporter::Reporter(Trainer& trainer, const RunData& data, RunFolder& folder, Log& log, const Counters& counters)
     : config_(trainer.model().config()),
       job_(trainer.model().job()),
       log_(log),
@@ -29,6 +30,7 @@ Reporter::Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters
       backend_(trainer.model().backend()),
       timeline_(trainer.model().timeline()),
       trainer_(trainer),
+      data_(data),
       peak_flops_(device_peak_flops(config_, job_, trainer.model().backend())),
       counters_(counters),
       progress_{counters.step + 1, config_.training.train_iters},
@@ -46,7 +48,7 @@ Reporter::Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters
 
 void Reporter::add(std::vector<Metric> metrics) { append(added_, std::move(metrics)); }
 
-void Reporter::after_step(const StepResult& result, double seconds, std::optional<double> valid_loss) {
+void Reporter::after_step(const StepResult& result, double seconds, const std::optional<Validation>& validation) {
   const int64_t step = counters_.step;
   if (result.stepped_over) {
     log_.info("{} | stepped over, for training.skip_iters", progress_.place(step));
@@ -69,7 +71,7 @@ void Reporter::after_step(const StepResult& result, double seconds, std::optiona
     memory_ = memory.emplace(job_, trainer_.grid(), backend_).metrics();
   std::vector<Metric> line;
   if (step % monitoring.log_interval == 0 || step == last_step || is_evaluation_due(config_, step))
-    line = training_line(result, valid_loss);
+    line = training_line(result, validation);
   // The report that nobody asked for waits for a line, so that a resume does not change which steps have one.
   if (is_memory_due || !line.empty()) append(line, std::exchange(memory_, {}));
   write(std::move(line));
@@ -84,7 +86,7 @@ void Reporter::after_step(const StepResult& result, double seconds, std::optiona
                      fmt::format("loss {:.4f}, {} left", result.loss, progress_.time_left(step)));
 }
 
-void Reporter::after_late_evaluation(double valid_loss) { write({{"valid_loss", valid_loss}}); }
+void Reporter::after_late_evaluation(const Validation& validation) { write(validation.metrics()); }
 
 void Reporter::after_last_save() {
   const int64_t steps = counters_.step - start_.step;
@@ -102,7 +104,7 @@ void Reporter::after_last_step() {
       count_of(counters_.consumed_tokens, "token"), format_duration(progress_.since_start.seconds()), config_.run.dir);
 }
 
-std::vector<Metric> Reporter::training_line(const StepResult& result, std::optional<double> valid_loss) {
+std::vector<Metric> Reporter::training_line(const StepResult& result, const std::optional<Validation>& validation) {
   const Throughput rates = std::exchange(since_last_line_, {});
   std::vector<Metric> line = {{"loss", result.loss},
                               {"grad_norm", result.grad_norm},
@@ -118,7 +120,8 @@ std::vector<Metric> Reporter::training_line(const StepResult& result, std::optio
   }
   append(line, rates.metrics(job_.size(), peak_flops_));
   line.push_back({"memory_max_allocated_mb", MemoryReport(job_, trainer_.grid(), backend_).max_allocated_mib()});
-  if (valid_loss) line.push_back({"valid_loss", *valid_loss});
+  append(line, data_.epochs_after(counters_.step));
+  if (validation) append(line, validation->metrics());
 
   const Lap before = std::exchange(last_line_, {counters_.step, timeline_.totals()});
   const PhaseTimes times(job_, before.totals, last_line_.totals, last_line_.step - before.step);
@@ -134,10 +137,15 @@ void Reporter::write(std::vector<Metric> line) {
 
 void log_model_and_layout(ModelShard& shard, Log& log) {
   const ModelConfig& model = shard.config().model;
-  const int64_t parameters = shard.count_parameters();
+  const int64_t adapters = adapter_parameters(shard.context().spec);
+  const int64_t parameters = shard.count_parameters() - adapters;
   log.info("model: {} parameters; {} layers × hidden {}, {} heads ({} KV), FFN {}, vocabulary {}",
            with_commas(parameters), model.num_layers, model.hidden_size, model.num_attention_heads,
            model.num_key_value_heads, model.ffn_hidden_size, model.vocab_size);
+  if (adapters > 0) {
+    log.info("LoRA: those are frozen, and {} parameters train, in adapters of rank {}", with_commas(adapters),
+             shard.config().lora.rank);
+  }
   const Grid& grid = shard.grid();
   const BatchShare share = shard.batch_share();
   const ParallelConfig& parallel = shard.config().parallel;

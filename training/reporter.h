@@ -4,6 +4,7 @@
 
 #include "monitoring/progress.h"
 #include "monitoring/tracer.h"
+#include "training/evaluation.h"
 #include "training/run_folder.h"
 #include "training/trainer.h"
 
@@ -13,17 +14,17 @@ namespace lockstep {
 class Reporter {
  public:
   /// Collective. Everything passed must outlive it; `counters` are read as they change.
-  Reporter(Trainer& trainer, RunFolder& folder, Log& log, const Counters& counters);
+  Reporter(Trainer& trainer, const RunData& data, RunFolder& folder, Log& log, const Counters& counters);
 
   /// Collective. No scope of the timeline may be open.
   void before_step() { tracer_.before_step(counters_.step + 1); }
   /// Puts metrics on the line that the next `after_step` or `after_late_evaluation` writes; a step that would have had
   /// no line gets one for them. Only rank 0's are kept, so it is not collective. No name may come twice in a step.
   void add(std::vector<Metric> metrics);
-  /// Collective. `seconds` is the step's own time. There is no `valid_loss` if the evaluation was not due, or stopped.
-  void after_step(const StepResult& result, double seconds, std::optional<double> valid_loss);
+  /// Collective. `seconds` is the step's own time. There is no `validation` if the evaluation was not due, or stopped.
+  void after_step(const StepResult& result, double seconds, const std::optional<Validation>& validation);
   /// For the evaluation that the previous job was stopped in.
-  void after_late_evaluation(double valid_loss);
+  void after_late_evaluation(const Validation& validation);
   /// Collective. For a job that is about to end, finished or not. No scope of the timeline may be open.
   void after_last_save();
   void after_last_step();
@@ -35,7 +36,7 @@ class Reporter {
     PhaseSeconds totals{};
   };
 
-  std::vector<Metric> training_line(const StepResult& result, std::optional<double> valid_loss);
+  std::vector<Metric> training_line(const StepResult& result, const std::optional<Validation>& validation);
   void write(std::vector<Metric> line);
 
   const Config& config_;
@@ -45,6 +46,7 @@ class Reporter {
   const Backend& backend_;
   Timeline& timeline_;
   const Trainer& trainer_;
+  const RunData& data_;
   double peak_flops_;
   Throughput since_last_line_;
   const Counters& counters_;

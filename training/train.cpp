@@ -39,21 +39,15 @@ void log_changes(const Checkpoint& checkpoint, const Config& config, Log& log) {
   }
 }
 
-/// The data's own, or else that of the weights.
-std::string tokenizer_name(const RunData& data, const Origin& origin) {
-  if (data.tokenizer() != nullptr) return data.tokenizer()->name();
-  return origin.weights() != nullptr ? origin.weights()->manifest().tokenizer : "";
-}
-
 void load_origin(const Origin& origin, Trainer& trainer, Log& log) {
+  origin.load_initial_weights(trainer.model());
   if (origin.resumed) {
     trainer.load(*origin.resumed);
     log.info("resumed from step {}, which {} saved in {}", origin.resumed->step(),
              count_of(origin.resumed->manifest().ranks, "rank"), origin.resumed->folder().string());
     log_changes(*origin.resumed, trainer.model().config(), log);
   } else if (origin.initial) {
-    trainer.model().load_weights(*origin.initial);
-    log.info("a new run, with the weights of {}", origin.initial->folder().string());
+    log.info("a new run, with the weights of {}", origin.initial->folder.string());
   }
 }
 
@@ -102,19 +96,18 @@ class TrainingJob {
   Status set_up_and_train(Origin origin, RunFolder& folder, bool owes_evaluation) {
     const Counters start = origin.counters();
     job_.heartbeat()->enter("start-up", start.step);
-    RunData data(config_, job_, log_, origin.resumed ? origin.resumed->manifest().data : DataHistory(), start.step);
-    together(job_, [&] { check_sample_request(config_, data.tokenizer()); });
+    RunData data(config_, origin.tokenizer, job_, log_, origin.history(), start.step);
+    together(job_, [&] { check_sample_request(config_, data.tokenizer().get()); });
     const Placement placement = open_device(config_, job_, log_);
     require_enough_memory(config_, placement);
     folder.begin(origin, more_sinks_);
     watchdog_.use_folder(config_.run.dir);
 
     try {
-      Trainer trainer(config_, *placement.job, *placement.backend,
-                      origin.weights() != nullptr ? Trainer::Weights::to_be_loaded : Trainer::Weights::random);
+      Trainer trainer(config_, *placement.job, *placement.backend, Trainer::Weights::to_be_loaded);
       log_model_and_layout(trainer.model(), log_);
       load_origin(origin, trainer, log_);
-      Loop loop({trainer, data, folder, stop_, log_}, start, tokenizer_name(data, origin));
+      Loop loop({trainer, data, folder, stop_, log_}, start, origin.provenance(config_, data.tokenizer().get()));
       origin = {};  // its open files would keep their room on the disk after they are pruned
       Status status = loop.run(owes_evaluation);
       folder.record(status);
@@ -147,7 +140,7 @@ std::vector<std::string> train(Config config, Job& job, Log& log, const SinkList
 void require_one_config(const Config& config, Job& job) {
   // Hosts may keep their files in different places; `RunData` and `RunLock` compare what is there.
   ConfigValues values = values_of(config);
-  for (const char* name : {"data.train", "data.valid", "model.init_from"}) {
+  for (const char* name : {"data.train", "data.valid", "data.tokenizer", "model.init_from"}) {
     if (values.contains(name)) values[name] = "given";
   }
   for (const char* name :

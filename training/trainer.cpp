@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "model/lora_targets.h"
 #include "training/checkpoint/reader.h"
 #include "training/fp8_state.h"
 #include "training/pass.h"
@@ -28,11 +29,15 @@ int64_t most_stretches(const Config& config) {
 Trainer::Trainer(const Config& config, Job& job, Backend& backend, Weights weights)
     : model_(config, job, backend),
       config_(model_.config()),
+      adapter_parameters_(adapter_parameters(model_.context().spec)),
       optimizer_(parameters(), *model_.context().groups.optimizer, config.optimizer.adamw, most_stretches(config)),
       reducer_(parameters(), *model_.context().groups.replicas, config.parallel.ddp_bucket_size),
       scalars_(backend.zeros({"step results"}, DType::fp64, 1, 1 + optimizer_.scalars())) {
   parameters().allocate_gradients();
-  if (weights == Weights::random) parameters().draw_weights(random_stream(config, "weights"));
+  if (weights == Weights::random) {
+    parameters().draw_frozen_weights(weights_stream(config.run.seed));
+    parameters().draw_weights(weights_stream(config.run.seed));
+  }
   if (scales_loss()) scaler_.scale = config.optimizer.loss_scale.initial;
   if (config.run.precision == Precision::fp8) fp8_.emplace(backend, config.fp8, config.model.num_layers);
 }
@@ -121,7 +126,8 @@ Throughput Trainer::throughput_of(const BatchTotals& totals, double seconds) con
                       .squared_lengths = totals.squared_lengths,
                       .padded_vocabulary = spec.padded_vocabulary(grid().tensor().size),
                       .recompute = config_.training.recompute,
-                      .recomputed_share = static_cast<double>(recomputed) / static_cast<double>(spec.layers)};
+                      .recomputed_share = static_cast<double>(recomputed) / static_cast<double>(spec.layers),
+                      .adapter_parameters = adapter_parameters_};
   return {seconds, totals.tokens, totals.samples, step_flops(spec, work, FlopsConvention::model),
           step_flops(spec, work, config_.monitoring.flops_convention)};
 }

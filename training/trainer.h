@@ -59,6 +59,7 @@ class Trainer {
 
   ModelShard model_;
   const Config& config_;
+  int64_t adapter_parameters_;
   AdamW optimizer_;
   GradientReducer reducer_;
   LossScaler scaler_;

@@ -8,10 +8,10 @@
 #include "parallel/shape_job.h"
 #include "training/config/resolve.h"
 #include "training/control/watchdog.h"
+#include "training/data/run_data.h"
 #include "training/dry_run.h"
 #include "training/origin.h"
 #include "training/reporter.h"
-#include "training/run_data.h"
 #include "training/train.h"
 
 namespace lockstep {
@@ -52,7 +52,7 @@ void verify(Config config, int64_t steps, double tolerance, Job& job, Log& log) 
   const Watchdog watchdog(job, config.run.distributed_timeout_minutes * job.size());
   require_one_config(config, job);
   const Origin origin = origin_of_a_new_run(config, job, log);
-  RunData data(config, job, log);
+  RunData data(config, origin.tokenizer, job, log);
   const Placement placement = open_device(config, job, log);
   require_enough_memory(config, placement);
   require_room_for_the_reference(config, placement);
@@ -62,8 +62,8 @@ void verify(Config config, int64_t steps, double tolerance, Job& job, Log& log) 
   const std::unique_ptr<Job> alone = make_solo_job();
   std::unique_ptr<Trainer> reference;
   if (job.rank() == 0) reference = std::make_unique<Trainer>(on_one_rank(config), *alone, *placement.backend);
-  if (origin.initial) layout.model().load_weights(*origin.initial);
-  if (origin.initial && reference) reference->model().load_weights(*origin.initial);
+  if (origin.initial) layout.model().load_weights(*origin.initial->weights);
+  if (origin.initial && reference) reference->model().load_weights(*origin.initial->weights);
 
   std::vector<std::vector<Difference>> differences;
   for (int64_t step = 1; step <= steps; ++step) {

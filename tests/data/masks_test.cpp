@@ -18,9 +18,8 @@ TEST(Masks, AgreeWithMegatronDeepSpeed) {
     Batch batch{.seq_length = std::ssize(tokens[0])};
     for (size_t i = 0; i < tokens.size(); ++i) {
       const bool is_dummy = !c["dummy_sample"].is_null() && c["dummy_sample"][i] != 0;
-      append_sample(batch, tokens[i], labels[i],
+      append_sample(batch, tokens[i], is_dummy ? std::vector(labels[i].size(), Batch::kNoTarget) : labels[i],
                     {0, c["reset_position_ids"], c["reset_attention_mask"], c["eod_mask_loss"]});
-      if (is_dummy) mask_last_sample(batch);
     }
     for (int64_t i = 0; i < batch.size(); ++i) {
       const int64_t row = i / batch.seq_length;
@@ -42,11 +41,19 @@ TEST(Masks, TheDenseMaskAndTheSquaredLengthsFollowTheDocuments) {
   EXPECT_EQ(batch.document_starts, (std::vector{0, 2, 3, 4, 6}));
 }
 
+TEST(Masks, ASlidingWindowCutsWithinDocuments) {
+  Batch batch{.seq_length = 6};
+  append_text(batch, std::vector{7, 7, 7, 0, 8, 8, 8},
+              {.eod_token = 0, .reset_attention_mask = true, .sliding_window = 2});
+  EXPECT_EQ(batch.first_visible, (std::vector{0, 0, 1, 2, 4, 4}));
+  EXPECT_EQ(batch.document_starts, (std::vector{0, 4, 6}));
+}
+
 TEST(Batches, DummySamplesFillOnlyTheLastMicrobatch) {
-  const std::vector<Batch> batches =
-      make_microbatches({{6, 12}, 2, 2}, 9, {}, [](int64_t place, std::span<int32_t> tokens) {
-        for (int32_t i = 0; i < 3; ++i) tokens[i] = static_cast<int32_t>(10 * place + i);
-      });
+  const std::vector<Batch> batches = make_microbatches({{6, 12}, 2, 2}, 9, {}, [](int64_t place, Batch& batch) {
+    const auto first = static_cast<int32_t>(10 * place);
+    append_text(batch, std::vector{first, first + 1, first + 2}, {});
+  });
   ASSERT_EQ(batches.size(), 2);
   EXPECT_EQ(batches[0].tokens, (std::vector{60, 61, 70, 71}));
   EXPECT_EQ(batches[1].labels, (std::vector{81, 82, -1, -1}));

@@ -18,5 +18,7 @@ endfunction()
 
 lockstep_fuzz_target(index lockstep_data)
 lockstep_fuzz_target(jsonl lockstep_data)
+lockstep_fuzz_target(model_config lockstep_model)
+lockstep_fuzz_target(safetensors lockstep_core)
 lockstep_fuzz_target(template lockstep_data)
 lockstep_fuzz_target(tokenizer lockstep_data)

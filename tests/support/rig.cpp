@@ -64,11 +64,11 @@ std::vector<Batch> Rig::batches(int64_t step) const {
 
 std::vector<Batch> Rig::batches_of(std::span<const double> samples) const {
   const int64_t length = config_.data.seq_length + 1;
-  return make_microbatches(trainer_.batch_share(), std::ssize(samples) / length, mask_options(config_),
-                           [&](int64_t place, std::span<int32_t> tokens) {
-                             for (int64_t i = 0; i < length; ++i)
-                               tokens[i] = static_cast<int32_t>(samples[place * length + i]);
-                           });
+  return make_microbatches(
+      trainer_.batch_share(), std::ssize(samples) / length, mask_options(config_), [&](int64_t place, Batch& batch) {
+        const std::span sample = samples.subspan(place * length, length);
+        append_text(batch, std::vector<int32_t>(sample.begin(), sample.end()), mask_options(config_));
+      });
 }
 
 void Rig::set_weights(const NamedTensors& tensors) {

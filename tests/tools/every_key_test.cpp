@@ -74,6 +74,27 @@ std::vector<Change> changes_of_the_model() {
   };
 }
 
+std::vector<Change> changes_for_fine_tuning() {
+  const std::string scaled = "model.rope_scaling_factor=4";
+  const std::string by_frequency = scaled + " model.rope_original_length=128";
+  const std::string lora = "lora.rank=2";
+  return {
+      {scaled},
+      {"model.rope_original_length=128", scaled},
+      {"model.rope_low_freq_factor=1.5", by_frequency},
+      {"model.rope_high_freq_factor=8", by_frequency},
+      {"model.sliding_window=3"},
+      {"model.qk_layernorm=true"},
+      {"model.add_mlp_bias=true"},
+      {"model.padding_idx=32"},
+      {lora},
+      {"lora.alpha=8", lora},
+      {"lora.dropout=0.5", lora},
+      {"lora.targets=q_proj", lora},
+      {"data.tokenizer=" + fixture_path("tokenizers/qwen2")},
+  };
+}
+
 std::vector<Change> changes_of_the_training() {
   const std::string split = "data.split=9,1";
   const std::string documents = "data.separator='\\n'";
@@ -141,8 +162,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
     return fmt::format("{}{} {}", outcome.out, nlohmann::json(exact_metrics()).dump(), std::llround(flops_a_token));
   };
 
-  // The first is where every other test looks. The others show only between ranks or hosts, on a GPU, in a hang or on a
-  // resume, and have their own tests.
+  // The first is where every other test looks. The others show only between ranks or hosts, on a GPU, in a hang, on a
+  // resume or with bad input, and have their own tests.
   std::set<std::string> covered = {"run.dir",
                                    "parallel.ddp_bucket_size",
                                    "monitoring.log_on_each_node",
@@ -150,6 +171,7 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
                                    "run.fused_attention",
                                    "run.distributed_timeout_minutes",
                                    "checkpoint.accept_new_data",
+                                   "data.skip_bad_records",
                                    "fp8.reduce_amax",
                                    "parallel.sequence_parallel",
                                    "parallel.virtual_stages",
@@ -157,7 +179,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
                                    "parallel.overlap_communication"};
   ASSERT_EQ(observe(""), observe(""));
   std::vector<Change> changes;
-  for (const auto& part : {changes_of_the_model(), changes_of_the_training(), changes_for_scale()})
+  for (const auto& part :
+       {changes_of_the_model(), changes_of_the_training(), changes_for_scale(), changes_for_fine_tuning()})
     changes.insert(changes.end(), part.begin(), part.end());
   for (const auto& [assignment, setting] : changes) {
     const std::string before = observe(setting);

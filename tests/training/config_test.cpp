@@ -41,7 +41,8 @@ TEST(Config, DerivesDefaultsFromTheFamilyAndTheLayout) {
   const ModelSpec llama = model_spec(load({}));
   EXPECT_EQ(std::tuple(llama.kv_heads, llama.head_size, llama.ffn, llama.rotary_channels),
             std::tuple(12, 32, 1024, 32));
-  EXPECT_TRUE(llama.gated() && !llama.linear_bias && !llama.tied_embeddings && llama.norm == ops::NormKind::rmsnorm);
+  EXPECT_TRUE(llama.gated() && !llama.output_bias && !llama.mlp_bias && !llama.tied_embeddings &&
+              llama.norm == ops::NormKind::rmsnorm);
   const ModelSpec gpt2 = model_spec(load({"model.family=gpt2"}));
   EXPECT_EQ(std::tuple(gpt2.ffn, gpt2.max_positions), std::tuple(1536, 64));
   EXPECT_TRUE(!gpt2.gated() && gpt2.qkv_bias && gpt2.tied_embeddings &&
@@ -136,6 +137,10 @@ TEST(Config, TheManualsPageIsCurrent) {
 TEST(Config, TheExamplesAreValid) {
   for (const auto& file : std::filesystem::directory_iterator(source_path("configs"))) {
     Config config = read_config(file.path(), Overrides{"data.train=any"});
+    if (!config.model.init_from.empty()) {  // it would supply these
+      config = read_config(file.path(),
+                           Overrides{"model.num_layers=1", "model.hidden_size=8", "model.num_attention_heads=1"});
+    }
     EXPECT_NO_THROW(resolve(config, 1)) << file.path();
   }
 }

@@ -49,9 +49,18 @@ Overrides draw_model(Dice& dice) {
                      dice.set("data.seq_length", {"6", "8", "9", "12"}),
                      dice.set("optimizer.clip_norm_type", {"1", "2", "3.5", "inf"})};
   for (const char* key : {"model.add_bias_linear", "model.add_qkv_bias", "model.untie_embeddings_and_output_weights",
-                          "data.reset_position_ids", "data.reset_attention_mask", "data.eod_mask_loss"}) {
+                          "data.reset_position_ids", "data.reset_attention_mask", "data.eod_mask_loss",
+                          "model.qk_layernorm", "model.add_mlp_bias"}) {
     model.push_back(dice.flag(key));
   }
+  model.push_back(dice.set("model.sliding_window", {"0", "0", "3"}));
+  model.push_back(dice.set("model.padding_idx", {"-1", "3"}));
+  if (dice.below(3) > 0) return model;
+  // The last two leave most stages with nothing to train.
+  const char* one = model[0].ends_with("gpt2") ? "0.attn.c_attn,0.mlp.c_proj" : "0.self_attn.v_proj,0.mlp.down_proj";
+  model = model + Overrides{dice.set("lora.rank", {"1", "3"}), dice.set("lora.alpha", {"null", "5"}),
+                            dice.set("lora.dropout", {"0", "0.2"}),
+                            dice.set("lora.targets", {"all-linear", "all-linear,lm_head", "lm_head", one})};
   return model;
 }
 

@@ -130,10 +130,14 @@ class CountingBackend : public ShapeBackend {
 
 TEST(Flops, TheFormulaEqualsACountOfTheCalls) {
   const std::unique_ptr<Backend> cpu = make_cpu_backend(1);
-  for (const char* family : {"model.family=gpt2", "model.family=llama"}) {
+  for (const Overrides& model :
+       std::vector<Overrides>{{"model.family=gpt2"},
+                              {},
+                              {"lora.rank=3"},
+                              {"model.family=gpt2", "lora.rank=2", "lora.targets=c_attn,lm_head"}}) {
     auto owned = std::make_unique<CountingBackend>(*cpu);
     const CountingBackend& counter = *owned;
-    Rig rig({family, "model.vocab_size=24"}, nullptr, std::move(owned));
+    Rig rig(model + Overrides{"model.vocab_size=24"}, nullptr, std::move(owned));
     const StepResult result = rig.step(1);
     EXPECT_EQ(rig.trainer().throughput_of(result.batch, 1).model_flops, static_cast<double>(counter.flops));
   }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run `lockstep bench` and PyTorch in turn, and print a Markdown table of their medians and ratios.
 
-    tools/bench/compare.py [--workloads tiny ...] [--dtypes fp32 bf16] [--rounds 3] [--steps 3]
+    tools/bench/compare.py [--workloads tiny ...] [--dtypes fp32 bf16] [--rounds 3] [--steps 3] [--lora 16]
 
 Run it with a Python that has torch and transformers, on a machine that is doing nothing else.
 """
@@ -36,6 +36,9 @@ def compare(workload: str, dtype: str, args: argparse.Namespace) -> str:
     ours_command = [args.program, "bench", workload, "--json", "run.device=cpu", f"run.precision={dtype}"]
     peer_command = [sys.executable, str(HERE / "torch_step.py"), workload, f"--dtype={dtype}", f"--steps={steps}"]
     peer_command += ["--compile"] if args.compile else [f"--patience={args.patience}"]
+    if args.lora:
+        ours_command += [f"lora.rank={args.lora}", f"lora.alpha={2 * args.lora}"]
+        peer_command += [f"--lora={args.lora}"]
     ours, peer = [], []
     for _ in range(args.rounds):
         ours.append(measure([*ours_command, f"training.train_iters={steps}"]))
@@ -64,6 +67,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="timed steps in a run; 20 times as many for tiny")
     parser.add_argument("--patience", type=float, default=60, help="seconds to wait for one of PyTorch's eager steps")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--lora", type=int, default=0, help="train adapters of this rank; the peer is then peft")
     parser.add_argument("--program", default=str(HERE.parents[1] / "build" / "lockstep"))
     args = parser.parse_args()
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time a whole training step (forward, backward, clip, AdamW) of stock PyTorch + transformers.
 
-    torch_step.py WORKLOAD [--dtype fp32|bf16] [--compile] [--steps N] [--patience SECONDS]
+    torch_step.py WORKLOAD [--dtype fp32|bf16] [--compile] [--steps N] [--patience SECONDS] [--lora RANK]
     torchrun --nproc-per-node 2 torch_step.py WORKLOAD    # DistributedDataParallel over gloo
 
 Prints one JSON line. Tokens are random: only the speed means anything. If a step outlasts the patience, the line has
@@ -74,13 +74,20 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--patience", type=float, default=86400)
+    parser.add_argument("--lora", type=int, default=0, help="train peft's adapters of this rank, on every linear")
     args = parser.parse_args()
 
     keep_freed_memory()
     config, batch, length = WORKLOADS[args.workload]
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    if args.lora:
+        import peft
+
+        model = peft.get_peft_model(
+            model, peft.LoraConfig(r=args.lora, lora_alpha=2 * args.lora, target_modules="all-linear")
+        )
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4, fused=True)
     if ranks > 1:
         torch.distributed.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)

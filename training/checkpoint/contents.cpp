@@ -37,11 +37,12 @@ TensorSummary summarize(const Checkpoint& checkpoint, TensorSummary summary) {
 std::vector<TensorSummary> summarize_tensors(const Checkpoint& checkpoint) {
   std::vector<std::string> kinds;
   for (const ShardFile& file : checkpoint.manifest().files) {
-    if (std::ranges::find(kinds, file.kind) == kinds.end()) kinds.push_back(file.kind);
+    if (!file.pieces.empty() && std::ranges::count(kinds, file.kind) == 0) kinds.push_back(file.kind);
   }
   std::vector<TensorSummary> summaries;
   for (const std::string& kind : kinds) {
-    for (const auto& [name, shape] : checkpoint.manifest().shapes) {
+    const std::shared_ptr<const WeightSource> tensors = weights_in(checkpoint, kind);
+    for (const auto& [name, shape] : tensors->shapes()) {
       summaries.push_back(summarize(checkpoint, {kind, name, shape}));
     }
   }

@@ -17,7 +17,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Piece, tensor, rows, cols, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardFile, name, kind, bytes, checksum, pieces)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DatasetId, name, fingerprint, tokens)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSource, dataset, weight, first_sample)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSegment, first_step, global_batch_size, seq_length, seed, sources)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DataSegment, first_step, global_batch_size, seq_length, seed, sources,
+                                                blended)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, name, folder, fingerprint, seed, deviation)
 
 namespace {
 
@@ -55,9 +57,10 @@ std::string manifest_text(const Manifest& manifest) {
   const std::vector<std::pair<const char*, Json>> members = {
       {"counters", manifest.counters},
       {"state", manifest.state},
-      {"data", {{"segments", data.segments}, {"validation", data.validation ? Json(*data.validation) : Json()}}},
+      {"data", {{"segments", data.segments}, {"validation", data.validation}}},
       {"config", manifest.config},
       {"tokenizer", manifest.tokenizer.empty() ? Json() : Json{{"name", manifest.tokenizer}}},
+      {"beginning", manifest.beginning ? Json(*manifest.beginning) : Json()},
       {"ranks", manifest.ranks},
       {"shapes", manifest.shapes},
       {"files", manifest.files}};
@@ -85,8 +88,11 @@ Manifest parse_manifest(std::string_view text) try {
                     .shapes = json.at("shapes"),
                     .files = json.at("files")};
   if (const Json& validation = json.at("data").at("validation"); !validation.is_null()) {
-    manifest.data.validation = validation.get<DatasetId>();
+    (validation.is_array() ? validation : Json::array({validation}))
+        .get_to(manifest.data.validation);  // format 1 has one
   }
+  if (const Json beginning = json.value("beginning", Json()); !beginning.is_null())
+    manifest.beginning = beginning.get<Beginning>();
   check_pieces(manifest);
   return manifest;
 } catch (const Json::exception& error) {

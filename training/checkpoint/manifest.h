@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,6 +13,19 @@ namespace lockstep {
 
 /// Each kind of state has one fp32 value for every parameter, and files of its own.
 inline constexpr const char* kWeightsKind = "weights";
+
+/// Small files that a checkpoint carries as they are, such as its tokenizer's: their contents, by name.
+using Attachments = std::map<std::string, std::string>;
+inline constexpr const char* kAttachmentKind = "attachment";
+
+/// The weights that a run began with.
+struct Beginning {
+  std::string name;    ///< `model.init_from`; if that is empty, they were drawn
+  std::string folder;  ///< what it stood for, as an absolute path
+  std::string fingerprint;
+  int64_t seed = 0;  ///< of whatever was drawn
+  double deviation = 0;
+};
 
 /// How far a run has come.
 struct Counters {
@@ -41,14 +55,15 @@ struct ShardFile {
 };
 
 struct Manifest {
-  static constexpr int kFormat = 1;
+  static constexpr int kFormat = 2;
 
   Counters counters;
   NamedState state;
   DataHistory data;
-  std::string config;     ///< resolved, as YAML
-  std::string tokenizer;  ///< its name; empty if it is not known
-  int ranks = 0;          ///< of the job that saved it
+  std::string config;                  ///< resolved, as YAML
+  std::string tokenizer;               ///< its name; empty if it is not known
+  std::optional<Beginning> beginning;  ///< format 1 has none
+  int ranks = 0;                       ///< of the job that saved it
   std::map<std::string, std::vector<int64_t>> shapes;
   std::vector<ShardFile> files;
 

@@ -12,6 +12,28 @@ namespace {
 constexpr int64_t kElementsAtATime = kMiB;
 constexpr size_t kMostHeldFiles = 256;
 
+class CheckpointWeights : public WeightSource {
+ public:
+  CheckpointWeights(Checkpoint checkpoint, std::string kind)
+      : checkpoint_(std::move(checkpoint)), kind_(std::move(kind)) {
+    for (const ShardFile& file : checkpoint_.manifest().files) {
+      for (const Piece& piece : file.pieces) {
+        if (file.kind == kind_) shapes_[piece.tensor] = checkpoint_.manifest().shapes.at(piece.tensor);
+      }
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    return checkpoint_.read(kind_, tensor, rows, cols);
+  }
+
+ private:
+  Checkpoint checkpoint_;
+  std::string kind_;
+  Shapes shapes_;
+};
+
 }  // namespace
 
 Checkpoint::Checkpoint(std::filesystem::path folder, Manifest manifest)
@@ -79,17 +101,32 @@ std::vector<float> Checkpoint::read(const std::string& kind, const std::string& 
   return values;
 }
 
+Attachments Checkpoint::attachments() const {
+  Attachments attachments;
+  for (const ShardFile& file : manifest_.files) {
+    if (file.kind != kAttachmentKind) continue;
+    const std::shared_ptr<const InputFile> input = open(file);
+    std::string& contents = attachments[file.name] = std::string(input->size(), '\0');
+    input->read_at(0, std::as_writable_bytes(std::span(contents)));
+  }
+  return attachments;
+}
+
 void Checkpoint::load(const ParameterTable& table, const StateBuffer& buffer) const {
   for (const Block& block : table.blocks_in(table.owned(), kElementsAtATime)) {
     const ParameterSpec& spec = block.parameter->spec;
     const auto shape = manifest_.shapes.find(spec.name);
-    if (shape == manifest_.shapes.end() || shape->second != global_shape(spec)) {
+    if (shape == manifest_.shapes.end() || shape->second != spec.shape()) {
       refuse("{} has no {} of this model's shape", folder_.string(), spec.name);
     }
     upload_floats(table.backend(), read(buffer.kind, spec.name, block.rows, block.cols),
                   buffer.values.at(block.flat()));
     table.backend().heartbeat().pulse();
   }
+}
+
+std::shared_ptr<const WeightSource> weights_in(Checkpoint checkpoint, std::string kind) {
+  return std::make_shared<CheckpointWeights>(std::move(checkpoint), std::move(kind));
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/file.h"
+#include "model/weight_source.h"
 #include "training/checkpoint/shards.h"
 
 namespace lockstep {
@@ -21,6 +22,7 @@ class Checkpoint {
 
   /// A rectangle of a tensor, row by row.
   std::vector<float> read(const std::string& kind, const std::string& tensor, Range rows, Range cols) const;
+  Attachments attachments() const;
   /// Fills what the table owns, a few MiB at a time. The shapes must be the table's.
   void load(const ParameterTable& table, const StateBuffer& buffer) const;
 
@@ -37,5 +39,8 @@ class Checkpoint {
   std::map<std::string, std::shared_ptr<const InputFile>> held_;
   std::map<std::pair<std::string, std::string>, std::vector<Place>> places_;  ///< by kind and tensor
 };
+
+/// Its tensors of one kind. Of a run with adapters, the weights are the adapters' alone.
+std::shared_ptr<const WeightSource> weights_in(Checkpoint checkpoint, std::string kind = kWeightsKind);
 
 }  // namespace lockstep

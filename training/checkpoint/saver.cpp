@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/checksum.h"
 #include "core/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "core/file.h"
@@ -111,6 +112,12 @@ void Saver::write_own_files() {
       trainer_.model().backend().download(buffers_[i].values.at(flat), chunk.data());
       return std::span(chunk).first(flat.size());
     }));
+  }
+  if (job_.rank() == 0 && request_.attachments) {
+    for (const auto& [name, contents] : *request_.attachments) {
+      write_file_atomically(draft_ / name, contents);
+      own_.files.push_back({name, kAttachmentKind, std::ssize(contents), Checksum::of(contents)});
+    }
   }
   seconds_ += watch.seconds();
 }

@@ -19,6 +19,7 @@ class Saver {
     Manifest manifest;  ///< without what the trainer has: its files, shapes and state
     bool in_background = false;
     bool prunes = true;
+    std::shared_ptr<const Attachments> attachments;
   };
 
   /// Everything passed must outlive it.

@@ -55,7 +55,8 @@ Verdict examine_checkpoint(const fs::path& folder, Need need, Job& job) {
   unless_unreadable([&] {
     int64_t turn = 0;
     for (const ShardFile& file : checkpoint.manifest().files) {
-      if (need == Need::nothing || (need == Need::weights && file.kind != kWeightsKind)) continue;
+      const bool is_for_use = file.kind == kWeightsKind || file.kind == kAttachmentKind;
+      if (need == Need::nothing || (need == Need::weights && !is_for_use)) continue;
       if (turn++ % job.size() == job.rank() && damage.empty()) damage = checkpoint.find_damage(file, *job.heartbeat());
     }
   });

@@ -13,7 +13,7 @@ constexpr int64_t kBytesBetweenWritebacks = 32 * kMiB;
 /// A whole tensor has its own name, and a piece says which it is.
 SafetensorsEntry entry_of(const Block& block) {
   const ParameterSpec& spec = block.parameter->spec;
-  if (block.size() == spec.rows.global * spec.cols.global) return {spec.name, global_shape(spec)};
+  if (block.size() == spec.rows.global * spec.cols.global) return {spec.name, spec.shape()};
   const auto [rows, cols] = std::pair(block.rows, block.cols);
   if (!spec.is_matrix) return {fmt::format("{}[{}:{}]", spec.name, cols.begin, cols.end), {cols.size()}};
   return {fmt::format("{}[{}:{},{}:{}]", spec.name, rows.begin, rows.end, cols.begin, cols.end),
@@ -22,17 +22,13 @@ SafetensorsEntry entry_of(const Block& block) {
 
 }  // namespace
 
-std::vector<int64_t> global_shape(const ParameterSpec& spec) {
-  return spec.is_matrix ? std::vector{spec.rows.global, spec.cols.global} : std::vector{spec.cols.global};
-}
-
 ShardPlan::ShardPlan(const ParameterTable& table) : blocks_(table.blocks_in(table.owned_alone())) {
   std::erase_if(blocks_, [](const Block& block) { return !block.parameter->counts(); });
   for (const Block& block : blocks_) elements_ += block.size();
 }
 
 void ShardPlan::add_shapes(Manifest& manifest) const {
-  for (const Block& block : blocks_) manifest.shapes[block.parameter->spec.name] = global_shape(block.parameter->spec);
+  for (const Block& block : blocks_) manifest.shapes[block.parameter->spec.name] = block.parameter->spec.shape();
 }
 
 ShardFile ShardPlan::write(const std::filesystem::path& folder, const std::string& kind, int rank,

@@ -41,7 +41,4 @@ class ShardPlan {
   int64_t elements_ = 0;
 };
 
-/// [rows, columns], or [length].
-std::vector<int64_t> global_shape(const ParameterSpec& spec);
-
 }  // namespace lockstep

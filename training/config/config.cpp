@@ -37,12 +37,46 @@ ModelSpec model_spec(const Config& config) {
           .max_positions = model.max_position_embeddings,
           .rotary_channels = static_cast<int64_t>(rotating),
           .rotary_base = model.rotary_base,
-          .linear_bias = model.add_bias_linear,
+          .rotary_scaling = model.rotary_scaling,
+          .sliding_window = model.sliding_window,
+          .qk_norm = model.qk_layernorm,
           .qkv_bias = model.add_qkv_bias,
+          .output_bias = model.add_bias_linear,
+          .mlp_bias = model.add_mlp_bias,
+          .padding_id = model.padding_idx,
           .tied_embeddings = !model.untie_embeddings_and_output_weights,
           .hidden_dropout = static_cast<float>(model.hidden_dropout),
           .attention_dropout = static_cast<float>(model.attention_dropout),
-          .initial_deviation = static_cast<float>(model.init_method_std)};
+          .initial_deviation = static_cast<float>(model.init_method_std),
+          .lora = config.lora};
+}
+
+ModelConfig model_config(const ModelSpec& spec) {
+  const bool rotates = spec.positions == PositionKind::rope;
+  return {
+      .family = rotates ? Family::llama : Family::gpt2,
+      .num_layers = spec.layers,
+      .hidden_size = spec.hidden,
+      .num_attention_heads = spec.heads,
+      .num_key_value_heads = spec.kv_heads,
+      .kv_channels = spec.head_size,
+      .ffn_hidden_size = spec.ffn,
+      .vocab_size = spec.vocabulary,
+      .normalization = spec.norm,
+      .norm_epsilon = spec.norm_epsilon,
+      .swiglu = spec.gated(),
+      .position_embedding_type = spec.positions,
+      .max_position_embeddings = spec.max_positions,
+      .rotary_percent = rotates ? static_cast<double>(spec.rotary_channels) / static_cast<double>(spec.head_size) : 1,
+      .rotary_base = rotates ? spec.rotary_base : ModelConfig().rotary_base,
+      .rotary_scaling = spec.rotary_scaling,
+      .sliding_window = spec.sliding_window,
+      .qk_layernorm = spec.qk_norm,
+      .add_bias_linear = spec.output_bias,
+      .add_qkv_bias = spec.qkv_bias,
+      .add_mlp_bias = spec.mlp_bias,
+      .padding_idx = spec.padding_id,
+      .untie_embeddings_and_output_weights = !spec.tied_embeddings};
 }
 
 DType working_dtype(const Config& config) {
@@ -69,7 +103,8 @@ int64_t recomputed_layers(const Config& config, int64_t layers) {
 
 MaskOptions mask_options(const Config& config) {
   const DataConfig& data = config.data;
-  return {static_cast<int32_t>(data.eod_token), data.reset_position_ids, data.reset_attention_mask, data.eod_mask_loss};
+  return {static_cast<int32_t>(data.eod_token), data.reset_position_ids, data.reset_attention_mask, data.eod_mask_loss,
+          config.model.sliding_window,          data.has_examples};
 }
 
 bool is_evaluation_due(const Config& config, int64_t step) {
@@ -80,5 +115,7 @@ bool is_evaluation_due(const Config& config, int64_t step) {
 RandomKey random_stream(const Config& config, std::string_view name) {
   return RandomKey{static_cast<uint64_t>(config.run.seed)}.fold(name);
 }
+
+RandomKey weights_stream(int64_t seed) { return RandomKey{static_cast<uint64_t>(seed)}.fold("weights"); }
 
 }  // namespace lockstep

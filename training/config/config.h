@@ -15,6 +15,7 @@
 #include "optim/loss_scaler.h"
 #include "optim/lr_schedule.h"
 #include "parallel/schedule.h"
+#include "training/config/dataset_entry.h"
 
 namespace lockstep {
 
@@ -55,8 +56,13 @@ struct ModelConfig {
   int64_t max_position_embeddings = 0;
   double rotary_percent = 1.0;
   double rotary_base = 10000;
+  ops::RotaryScaling rotary_scaling;
+  int64_t sliding_window = 0;
+  bool qk_layernorm = false;
   bool add_bias_linear = false;
   bool add_qkv_bias = false;
+  bool add_mlp_bias = false;
+  int64_t padding_idx = -1;
   bool untie_embeddings_and_output_weights = true;
   double hidden_dropout = 0;
   double attention_dropout = 0;
@@ -64,8 +70,10 @@ struct ModelConfig {
 };
 
 struct DataConfig {
-  std::string train;
-  std::string valid;
+  std::vector<DatasetEntry> train;
+  std::vector<DatasetEntry> valid;
+  std::string tokenizer;
+  bool skip_bad_records = false;
   std::vector<double> split;
   std::string separator;
   std::string text_key = "text";
@@ -74,6 +82,7 @@ struct DataConfig {
   bool reset_position_ids = false;
   bool reset_attention_mask = false;
   bool eod_mask_loss = false;
+  bool has_examples = false;  ///< no key: opening the data finds it out
 
   bool has_validation() const { return !valid.empty() || !split.empty(); }
 };
@@ -141,6 +150,7 @@ struct SampleConfig {
 struct Config {
   RunConfig run;
   ModelConfig model;
+  LoraSpec lora;
   Fp8Recipe fp8;
   DataConfig data;
   TrainingConfig training;
@@ -161,6 +171,8 @@ struct Config {
 
 /// These need a resolved config.
 ModelSpec model_spec(const Config& config);
+/// The way back.
+ModelConfig model_config(const ModelSpec& spec);
 /// FP8 works in bf16 between its products.
 DType working_dtype(const Config& config);
 std::string_view precision_name(const Config& config);
@@ -174,5 +186,6 @@ bool is_evaluation_due(const Config& config, int64_t step);
 
 /// The run's random stream of that name.
 RandomKey random_stream(const Config& config, std::string_view name);
+RandomKey weights_stream(int64_t seed);
 
 }  // namespace lockstep

@@ -62,6 +62,33 @@ Written as_list(const std::vector<T>& items, const Show& show) {
   return items.empty() ? std::nullopt : Written(text + "]");
 }
 
+std::string with_home(std::string path) {
+  return path.starts_with("~/") ? path.replace(0, 1, environment_variable("HOME").value_or("~")) : path;
+}
+
+std::optional<DatasetEntry> dataset_in(const std::map<std::string, std::string>& record) {
+  DatasetEntry entry;
+  for (const auto& [key, value] : record) {
+    if (key == "path") {
+      entry.path = with_home(value);
+    } else if (key == "name") {
+      entry.name = value;
+    } else if (const double weight = parse<double>(value).value_or(-1);
+               key == "weight" && weight >= 0 && weight < 1e30) {
+      entry.weight = weight;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return entry.path.empty() ? std::nullopt : std::optional(entry);
+}
+
+std::string show_dataset(const DatasetEntry& entry) {
+  return fmt::format("{{path: {}{}{}}}", quoted(entry.path),
+                     entry.weight ? fmt::format(", weight: {}", *entry.weight) : "",
+                     entry.name.empty() ? "" : ", name: " + quoted(entry.name));
+}
+
 /// A field of one scalar: `convert` gives the member's new value, if the text is valid.
 template <class T, class Convert>
 Field scalar(std::string type, T& member, Convert convert, std::function<Written()> write) {
@@ -133,10 +160,37 @@ Field path(std::string& member) {
   field.type = "a path";
   field.read = [&member, read_text = field.read](const RawValue& raw) {
     if (!read_text(raw) || member.empty()) return false;
-    if (member.starts_with("~/")) member.replace(0, 1, environment_variable("HOME").value_or("~"));
+    member = with_home(member);
     return true;
   };
   return field;
+}
+
+Field datasets(std::vector<DatasetEntry>& member) {
+  const auto read = [&member](const RawValue& raw) {
+    member.clear();
+    const std::vector<std::string> items = raw.kind == Kind::scalar ? std::vector{raw.text} : raw.items;
+    for (size_t i = 0; i < items.size() && raw.kind != Kind::other; ++i) {
+      const bool is_record = raw.kind == Kind::records && !raw.records[i].empty();
+      const auto entry = is_record ? dataset_in(raw.records[i]) : dataset_in({{"path", items[i]}});
+      if (!entry) return false;
+      member.push_back(*entry);
+    }
+    return !member.empty();
+  };
+  const auto write = [&member] {
+    const bool is_plain = member.size() == 1 && !member[0].weight && member[0].name.empty();
+    return is_plain ? Written(quoted(member[0].path)) : as_list(member, show_dataset);
+  };
+  return {"a path, or a list of {path, weight, name} with weights ≥ 0", read, write, true, true};
+}
+
+Field names(std::vector<std::string>& member, const std::string& example) {
+  const auto read = [&member](const RawValue& raw) {
+    member = raw.kind == Kind::scalar ? std::vector{raw.text} : raw.items;
+    return (raw.kind == Kind::scalar || raw.kind == Kind::list) && std::ranges::none_of(member, &std::string::empty);
+  };
+  return {"a list of names, such as " + example, read, [&member] { return as_list(member, quoted); }};
 }
 
 Field two_weights(std::vector<double>& member) {

@@ -3,20 +3,23 @@
 
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "data/ramp.h"
+#include "training/config/dataset_entry.h"
 
 namespace lockstep {
 
-/// A value as it was written: one scalar, or a list of them.
+/// A value as it was written: one scalar, a list of them, or a list that has mappings of them.
 struct RawValue {
-  enum class Kind : std::uint8_t { null, scalar, list, other };
+  enum class Kind : std::uint8_t { null, scalar, list, records, other };
   Kind kind = Kind::null;
   std::string text;  ///< the scalar; for the other kinds, something to show in a message
   std::vector<std::string> items;
+  std::vector<std::map<std::string, std::string>> records;  ///< for each item; empty for a scalar
 };
 
 /// A typed view of one member of a Config, which must outlive it.
@@ -25,7 +28,8 @@ struct Field {
   std::function<bool(const RawValue&)> read;  ///< false if the value is not of the type
   /// As YAML; nothing while the member holds its "not given" value.
   std::function<std::optional<std::string>()> write;
-  bool is_text = false;  ///< an override is taken as it is typed, not as YAML
+  bool is_text = false;        ///< an override is taken as it is typed, not as YAML
+  bool may_be_a_list = false;  ///< … unless it starts with a bracket
 };
 
 namespace fields {
@@ -44,6 +48,10 @@ Field flag(bool& member);
 Field text(std::string& member);
 /// Text in which a leading "~/" stands for the home folder.
 Field path(std::string& member);
+/// One path, or a list of paths or of {path, weight, name}.
+Field datasets(std::vector<DatasetEntry>& member);
+/// One word, or a list of them; `example` is for the message.
+Field names(std::vector<std::string>& member, const std::string& example);
 Field two_weights(std::vector<double>& member);
 /// A list of counts, which may be 0.
 Field counts(std::vector<int64_t>& member);

@@ -34,8 +34,19 @@ RawValue raw_value(const YAML::Node& node) {
   if (node.IsMap()) return {Kind::other, "a mapping"};
   RawValue list{Kind::list};
   for (const YAML::Node& item : node) {
-    if (!item.IsScalar()) list.kind = Kind::other;
-    list.items.push_back(item.IsScalar() ? item.Scalar() : item.IsNull() ? "null" : "…");
+    std::map<std::string, std::string>& record = list.records.emplace_back();
+    std::string shown;
+    bool is_plain = item.IsScalar() || (item.IsMap() && item.size() > 0);
+    for (auto pair = item.begin(); item.IsMap() && pair != item.end(); ++pair) {
+      is_plain =
+          record.emplace(pair->first.Scalar(), pair->second.Scalar()).second && pair->second.IsScalar() && is_plain;
+      shown += fmt::format("{}{}: {}", shown.empty() ? "" : ", ", pair->first.Scalar(), pair->second.Scalar());
+    }
+    list.kind = std::max(list.kind, !is_plain ? Kind::other : item.IsMap() ? Kind::records : Kind::list);
+    list.items.push_back(item.IsScalar() ? item.Scalar()
+                         : item.IsMap()  ? fmt::format("{{{}}}", shown)
+                         : item.IsNull() ? "null"
+                                         : "…");
     list.text += (list.text.empty() ? "" : ", ") + list.items.back();
   }
   list.text = "[" + list.text + "]";
@@ -72,11 +83,14 @@ class Parser {
       std::erase_if(entries_, [&](const auto& entry) { return entry.first.starts_with(name + "."); });
       return;
     }
+    if (text.starts_with('{') && std::ranges::find(keys_, name, &Key::section) != keys_.end())
+      refuse("command line: {0} is a section; give its keys one by one, as {0}.key=value", name);
     const Key& key = find_key(name, "command line");
     RawValue value{Kind::scalar, text};
     if (text == "null") {
       value = {};
-    } else if (!key.field.is_text && (text.starts_with('[') || text.find(',') != std::string::npos)) {
+    } else if (text.starts_with('[') ? !key.field.is_text || key.field.may_be_a_list
+                                     : !key.field.is_text && text.find(',') != std::string::npos) {
       value = override_list(text);
     }
     entries_[std::string(key.name)] = {value, "command line"};

@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "core/host.h"
+#include "model/hugging_face/names.h"
+#include "model/lora_targets.h"
 #include "training/config/hints.h"
 #include "training/config/layout.h"
 #include "training/config/schema.h"
@@ -37,18 +39,6 @@ void check_applicable(Config& config) {
     config.reject(key.name,
                   fmt::format("applies only {}; remove it, or pass {}=null", key.applicability.when, key.name));
   }
-}
-
-void apply_family(Config& config) {
-  ModelConfig& model = config.model;
-  const bool llama = model.family == Family::llama;
-  derive(config, "model.normalization", model.normalization, llama ? ops::NormKind::rmsnorm : ops::NormKind::layernorm);
-  derive(config, "model.swiglu", model.swiglu, llama);
-  derive(config, "model.position_embedding_type", model.position_embedding_type,
-         llama ? PositionKind::rope : PositionKind::learned_absolute);
-  derive(config, "model.add_bias_linear", model.add_bias_linear, !llama);
-  derive(config, "model.add_qkv_bias", model.add_qkv_bias, model.add_bias_linear);
-  derive(config, "model.untie_embeddings_and_output_weights", model.untie_embeddings_and_output_weights, llama);
 }
 
 void resolve_shape(Config& config) {
@@ -91,6 +81,51 @@ void resolve_shape(Config& config) {
   }
 }
 
+void check_options_of_the_model(const Config& config) {
+  const ModelConfig& model = config.model;
+  if (const ops::RotaryScaling& scaling = model.rotary_scaling; scaling.high_turns <= scaling.low_turns) {
+    config.reject("model.rope_high_freq_factor", fmt::format("is {}, and must be above model.rope_low_freq_factor {}",
+                                                             scaling.high_turns, scaling.low_turns));
+  }
+  if (model.vocab_size > 0 && model.padding_idx >= model.vocab_size)
+    config.reject("model.padding_idx",
+                  fmt::format("is {}, outside the vocabulary of {}", model.padding_idx, model.vocab_size));
+}
+
+void resolve_lora(Config& config) {
+  if (!config.lora) return;
+  derive(config, "lora.alpha", config.lora.alpha, static_cast<double>(config.lora.rank));
+  if (config.lora.targets.empty()) config.reject("lora.targets", "is empty, so nothing would train");
+  const ModelSpec spec = model_spec(config);
+  const std::vector<LinearShape> linears = linears_of(spec);
+  for (const std::string& target : config.lora.targets) {
+    std::vector<std::string> known;
+    bool is_found = false;
+    for (const LinearShape& linear : linears) {
+      is_found = is_found || names_module(spec, target, linear.module);
+      const std::string theirs = hugging_face::locate(spec, linear.module).module;
+      if (const std::string last = theirs.substr(theirs.rfind('.') + 1); std::ranges::count(known, last) == 0)
+        known.push_back(last);
+    }
+    if (!is_found)
+      config.reject("lora.targets", fmt::format("has '{}', which names no linear layer of this model; they end in {}",
+                                                target, one_of(known)));
+  }
+}
+
+void check_blend(const Config& config, std::string_view key, const std::vector<DatasetEntry>& entries) {
+  const auto weighted =
+      std::ranges::count_if(entries, [](const DatasetEntry& entry) { return entry.weight.has_value(); });
+  if (weighted > 0 && weighted < std::ssize(entries))
+    config.reject(key, "gives only some datasets a weight; give all one, or none, to weigh them by their size");
+  if (weighted > 0 && std::ranges::none_of(entries, [](const DatasetEntry& entry) { return entry.weight > 0.0; }))
+    config.reject(key, "has no weight above 0");
+  for (const DatasetEntry& entry : entries) {
+    if (!entry.name.empty() && std::ranges::count(entries, entry.name, &DatasetEntry::name) > 1)
+      config.reject(key, fmt::format("has the name '{}' twice", entry.name));
+  }
+}
+
 void resolve_schedule(Config& config) {
   LrSchedule& lr = config.optimizer.schedule;
   derive(config, "optimizer.lr_decay_iters", lr.decay_end, std::max(config.training.train_iters, lr.warmup_steps));
@@ -120,6 +155,19 @@ void resolve_precision(Config& config) {
 
 }  // namespace
 
+void apply_family(Config& config) {
+  ModelConfig& model = config.model;
+  const bool llama = model.family == Family::llama;
+  derive(config, "model.normalization", model.normalization, llama ? ops::NormKind::rmsnorm : ops::NormKind::layernorm);
+  derive(config, "model.swiglu", model.swiglu, llama);
+  derive(config, "model.position_embedding_type", model.position_embedding_type,
+         llama ? PositionKind::rope : PositionKind::learned_absolute);
+  derive(config, "model.add_bias_linear", model.add_bias_linear, !llama);
+  derive(config, "model.add_qkv_bias", model.add_qkv_bias, model.add_bias_linear);
+  derive(config, "model.add_mlp_bias", model.add_mlp_bias, model.add_bias_linear);
+  derive(config, "model.untie_embeddings_and_output_weights", model.untie_embeddings_and_output_weights, llama);
+}
+
 void resolve(Config& config, int ranks, Purpose purpose) {
   check_required(config, purpose);
   apply_family(config);
@@ -128,7 +176,11 @@ void resolve(Config& config, int ranks, Purpose purpose) {
   if (!config.data.valid.empty() && !config.data.split.empty()) {
     config.reject("data.split", "and data.valid both name the validation data; remove one, or pass data.split=null");
   }
+  check_blend(config, "data.train", config.data.train);
+  check_blend(config, "data.valid", config.data.valid);
   resolve_shape(config);
+  check_options_of_the_model(config);
+  resolve_lora(config);
   resolve_schedule(config);
   resolve_layout(config, ranks);
   derive(config, "monitoring.log_on_each_node", config.monitoring.log_on_each_node,

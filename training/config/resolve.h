@@ -10,4 +10,7 @@ enum class Purpose : std::uint8_t { training, benchmark };
 /// each other and a layout that `ranks` ranks cannot run. What the data or the device decides is left open.
 void resolve(Config& config, int ranks, Purpose purpose = Purpose::training);
 
+/// Only its first step: the keys that `model.family` presets.
+void apply_family(Config& config);
+
 }  // namespace lockstep

@@ -47,11 +47,15 @@ std::vector<Key> run_keys(RunConfig& run) {
 std::vector<Key> model_keys(ModelConfig& model) {
   const Applicability rope{model.position_embedding_type == PositionKind::rope, "with rotary positions"};
   const Applicability learned{!rope.holds, "with learned positions"};
+  ops::RotaryScaling& scaling = model.rotary_scaling;
+  const Applicability scaled{rope.holds && scaling.factor > 1, "with rope_scaling_factor"};
+  const Applicability by_frequency{scaled.holds && scaling.original_length > 0, "with rope_original_length"};
   return {
       {"model.family", choice(model.family, {"gpt2", "llama"}),
        "A preset for the norm, activation, positions, biases and tying; each is a key too."},
       {"model.init_from", path(model.init_from),
-       "A run's or a checkpoint's folder, whose weights a new run starts with. It supplies the model's shape."},
+       "A Hugging Face folder or hub id, a run or a checkpoint, whose weights a new run starts with. It supplies the "
+       "model's shape and tokenizer."},
       {"model.num_layers", integer(model.num_layers, 1, 4096), "Transformer layers.", kRequired},
       {"model.hidden_size", integer(model.hidden_size, 1, 1 << 20), "Width of the residual stream.", kRequired},
       {"model.num_attention_heads", integer(model.num_attention_heads, 1, 1 << 14), "Query heads.", kRequired},
@@ -77,9 +81,28 @@ std::vector<Key> model_keys(ModelConfig& model) {
       {"model.rotary_percent", number(model.rotary_percent, {0, 1, false, true}),
        "The fraction of each head's channels that rotate, rounded down; it must come to an even number.", "", rope},
       {"model.rotary_base", number(model.rotary_base, {.low = 1}), "The base of the rotary frequencies.", "", rope},
+      {"model.rope_scaling_factor", number(scaling.factor, {.low = 1}),
+       "Rotary frequencies are divided by this, for longer sequences.", "", rope},
+      {"model.rope_original_length", integer(scaling.original_length, 1, kLongestSequence),
+       "Llama 3's rule: only the frequencies that make few turns in this length are divided.", "", scaled},
+      {"model.rope_low_freq_factor", number(scaling.low_turns, kPositive), "Below this many turns, in full.", "",
+       by_frequency},
+      {"model.rope_high_freq_factor", number(scaling.high_turns, kPositive), "Above this many, not at all.", "",
+       by_frequency},
+      {"model.sliding_window", integer(model.sliding_window, 0, kLargestId),
+       "The most tokens that a token attends to, itself included; 0 is all."},
+      {"model.qk_layernorm", flag(model.qk_layernorm), "Each head's queries and keys are normalised, as in Qwen3."},
+  };
+}
+
+std::vector<Key> weight_keys(ModelConfig& model) {
+  return {
       {"model.add_bias_linear", flag(model.add_bias_linear), "Biases in the linear layers, but for the output head.",
        "gpt2: true; llama: false"},
       {"model.add_qkv_bias", flag(model.add_qkv_bias), "Biases in the Q, K and V projections.", "add_bias_linear"},
+      {"model.add_mlp_bias", flag(model.add_mlp_bias), "Biases in the MLP.", "add_bias_linear"},
+      {"model.padding_idx", integer(model.padding_idx, -1, kLargestId),
+       "Looking this id up gives its embedding no gradient, as transformers does for `pad_token_id`; -1 is none."},
       {"model.untie_embeddings_and_output_weights", flag(model.untie_embeddings_and_output_weights),
        "The output head has weights of its own.", "gpt2: false; llama: true"},
       {"model.hidden_dropout", number(model.hidden_dropout, kBelowOne),
@@ -90,6 +113,18 @@ std::vector<Key> model_keys(ModelConfig& model) {
        "Deviation of the initial weights; divided by √(2 × num_layers) for projections into the residual stream.",
        "",
        {model.init_from.empty(), "without model.init_from"}},
+  };
+}
+
+std::vector<Key> lora_keys(LoraSpec& lora) {
+  const Applicability on{lora.rank > 0, "with lora.rank"};
+  return {
+      {"lora.rank", integer(lora.rank, 1, 1 << 14), "Freezes the model, and trains adapters of this rank instead."},
+      {"lora.alpha", number(lora.alpha, kNormalFloat), "An adapter's output is multiplied by alpha / rank.", "rank",
+       on},
+      {"lora.dropout", number(lora.dropout, kBelowOne), "Dropout on an adapter's input.", "", on},
+      {"lora.targets", names(lora.targets, "[q_proj, v_proj]"),
+       "Ends of Hugging Face's module names. `all-linear` is every linear layer but `lm_head`.", "", on},
   };
 }
 
@@ -111,10 +146,14 @@ std::vector<Key> fp8_keys(Fp8Recipe& fp8, const RunConfig& run) {
 
 std::vector<Key> data_keys(DataConfig& data) {
   return {
-      {"data.train", path(data.train), "A dataset's prefix, a text file or a JSONL file.", kRequired},
-      {"data.valid", path(data.valid), "The same, for validation."},
+      {"data.train", datasets(data.train), "A dataset's prefix, a text file or a JSONL file; or several, to blend.",
+       kRequired},
+      {"data.valid", datasets(data.valid), "The same, for validation. Each gets a loss of its own."},
       {"data.split", two_weights(data.split),
        "Instead of `valid`: the shares of `train`'s first tokens, for training, and of its last, for validation."},
+      {"data.tokenizer", path(data.tokenizer), "`bytes`, a Hugging Face folder or a hub id.",
+       "that of model.init_from, else of a prepared dataset, else bytes"},
+      {"data.skip_bad_records", flag(data.skip_bad_records), "Skip and count the JSONL records that cannot be used."},
       {"data.separator", text(data.separator),
        "The text that ends a document in a text file; `\\n` and `\\t` are understood. Without it a file is one "
        "document."},
@@ -276,10 +315,10 @@ std::vector<Key> sample_keys(SampleConfig& sample) {
 std::vector<Key> keys_of(Config& config) {
   std::vector<Key> keys;
   for (const std::vector<Key>& section :
-       {run_keys(config.run), model_keys(config.model), fp8_keys(config.fp8, config.run), data_keys(config.data),
-        training_keys(config.training, config.data), optimizer_keys(config.optimizer, config.run),
-        parallel_keys(config.parallel), checkpoint_keys(config.checkpoint), monitoring_keys(config.monitoring),
-        sample_keys(config.sample)}) {
+       {run_keys(config.run), model_keys(config.model), weight_keys(config.model), lora_keys(config.lora),
+        fp8_keys(config.fp8, config.run), data_keys(config.data), training_keys(config.training, config.data),
+        optimizer_keys(config.optimizer, config.run), parallel_keys(config.parallel),
+        checkpoint_keys(config.checkpoint), monitoring_keys(config.monitoring), sample_keys(config.sample)}) {
     keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;

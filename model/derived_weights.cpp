@@ -1,0 +1,115 @@
+#include "model/derived_weights.h"
+
+#include "model/lora_targets.h"
+#include "model/stage.h"
+#include "parallel/shape_job.h"
+#include "parallel/timeline.h"
+
+namespace lockstep {
+namespace {
+
+constexpr MemoryLabel kLabel{"derived weights", MemoryCategory::workspace};
+
+class DrawnWeights : public WeightSource {
+ public:
+  DrawnWeights(const ModelSpec& spec, RandomKey key, std::unique_ptr<Backend> backend)
+      : key_(key), backend_(std::move(backend)) {
+    for (const ParameterSpec& parameter : parameters_of(spec, *backend_)) {
+      parameters_[parameter.name] = parameter;
+      shapes_[parameter.name] = parameter.shape();
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    const Buffer values = backend_->allocate(kLabel, DType::fp32, 1, rows.size() * cols.size());
+    backend_->run(initial_values(parameters_.at(tensor), rows, cols, key_, values));
+    return download_floats(*backend_, values);
+  }
+
+ private:
+  RandomKey key_;
+  std::unique_ptr<Backend> backend_;
+  std::map<std::string, ParameterSpec> parameters_;
+  Shapes shapes_;
+};
+
+class MergedWeights : public WeightSource {
+ public:
+  MergedWeights(const ModelSpec& spec, std::shared_ptr<const WeightSource> base,
+                std::shared_ptr<const WeightSource> factors, std::unique_ptr<Backend> backend)
+      : spec_(spec),
+        base_(std::move(base)),
+        factors_(std::move(factors)),
+        backend_(std::move(backend)),
+        shapes_(base_->shapes()) {
+    for (const auto& [module, outputs, inputs] : linears_of(spec)) {
+      if (!is_lora_target(spec, module)) continue;
+      adapted_[module + ".weight"] = module;
+      shapes_[module + ".weight"] = {outputs, inputs};
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    std::vector<float> values =
+        base_->read(base_->shapes().contains(tensor) ? tensor : "model.embed_tokens.weight", rows, cols);
+    const auto module = adapted_.find(tensor);
+    if (module == adapted_.end() || values.empty()) return values;
+
+    const Range ranks{0, spec_.lora.rank};
+    std::vector<float> b = factors_->read(lora_b_name(module->second), rows, ranks);
+    for (float& value : b) value *= spec_.lora.scale();
+    const Buffer sum = put(values, rows.size());
+    backend_->run(ops::Matmul{.a = put(b, rows.size()),
+                              .b = put(factors_->read(lora_a_name(spec_, module->second), ranks, cols), ranks.size()),
+                              .out = sum,
+                              .accumulate = true});
+    return download_floats(*backend_, sum);
+  }
+
+ private:
+  Buffer put(const std::vector<float>& values, int64_t rows) const {
+    Buffer matrix = backend_->allocate(kLabel, DType::fp32, rows, std::ssize(values) / rows);
+    upload_floats(*backend_, values, matrix);
+    return matrix;
+  }
+
+  ModelSpec spec_;
+  std::shared_ptr<const WeightSource> base_;
+  std::shared_ptr<const WeightSource> factors_;
+  std::unique_ptr<Backend> backend_;
+  Shapes shapes_;
+  std::map<std::string, std::string> adapted_;  ///< the modules, by their weight's name
+};
+
+}  // namespace
+
+std::vector<ParameterSpec> parameters_of(const ModelSpec& spec, Backend& backend) {
+  const std::unique_ptr<Job> job = make_solo_job();
+  Timeline timeline(backend);
+  const Groups groups(*job, backend, timeline, Grid(job->place(), 1, 1), {spec.kv_heads});
+  ParameterTable table(backend, DType::fp32);
+  WeightGatherer gatherer(table, *groups.replicas);
+  const ModelContext context{spec, backend, groups, table, gatherer, DType::fp32, false};
+  Rotary rotary(context);
+  const Stage whole(context, rotary, {{0, spec.layers}, true, true});
+
+  std::vector<ParameterSpec> parameters;
+  for (const auto* kind : {&table.frozen_parameters(), &table.parameters()}) {
+    for (const Parameter& parameter : *kind) parameters.emplace_back(parameter.spec).copies = {};
+  }
+  return parameters;
+}
+
+std::unique_ptr<WeightSource> drawn_weights(const ModelSpec& spec, RandomKey key, std::unique_ptr<Backend> backend) {
+  return std::make_unique<DrawnWeights>(spec, key, std::move(backend));
+}
+
+std::unique_ptr<WeightSource> merged_weights(const ModelSpec& spec, std::shared_ptr<const WeightSource> base,
+                                             std::shared_ptr<const WeightSource> factors,
+                                             std::unique_ptr<Backend> backend) {
+  return std::make_unique<MergedWeights>(spec, std::move(base), std::move(factors), std::move(backend));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+// Weights that are made as they are read.
+#pragma once
+
+#include <memory>
+
+#include "model/spec.h"
+#include "model/weight_source.h"
+#include "parallel/parameters.h"
+
+namespace lockstep {
+
+/// The whole model's parameters, trained and frozen, as the modules declare them. `backend` is only asked questions.
+std::vector<ParameterSpec> parameters_of(const ModelSpec& spec, Backend& backend);
+
+/// What a new model of this spec starts with, drawn on `backend`: its own weights, and its adapters' if it has any.
+std::unique_ptr<WeightSource> drawn_weights(const ModelSpec& spec, RandomKey key, std::unique_ptr<Backend> backend);
+
+/// `base` with the adapters of `spec` multiplied out and added, on `backend`. An adapter on a tied head unties it.
+std::unique_ptr<WeightSource> merged_weights(const ModelSpec& spec, std::shared_ptr<const WeightSource> base,
+                                             std::shared_ptr<const WeightSource> factors,
+                                             std::unique_ptr<Backend> backend);
+
+}  // namespace lockstep

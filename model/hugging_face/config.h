@@ -1,0 +1,24 @@
+// config.json, as transformers 4 and 5 write it, for GPT-2, Llama, Mistral, Qwen2 and Qwen3.
+#pragma once
+
+#include <string>
+
+#include "model/spec.h"
+
+namespace lockstep::hugging_face {
+
+struct Description {
+  ModelSpec spec;      ///< with `max_positions` for rotary positions too: the longest sequence that it was made for
+  double epsilon = 0;  ///< the spec's, in all the digits that the file has
+  bool has_dropout = false;
+};
+
+/// A field that would change the maths in a way that the spec cannot say is refused by name. `source` is for messages.
+Description read_config(const std::string& text, const std::string& source);
+
+/// The config that makes transformers compute this model, with values of `dtype`. It keeps the other fields of
+/// `original`, the config that the model came with, which may be empty. A model that transformers has no class for is
+/// refused.
+std::string write_config(const Description& model, DType dtype, const std::string& original, int64_t end_token);
+
+}  // namespace lockstep::hugging_face

@@ -1,0 +1,138 @@
+#include "model/hugging_face/weight_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+#include <set>
+
+#include "core/json_text.h"
+#include "core/model_folder.h"
+#include "core/safetensors.h"
+#include "core/text_reader.h"
+#include "model/hugging_face/names.h"
+
+namespace lockstep::hugging_face {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+constexpr const char* kHead = "lm_head.weight";
+constexpr size_t kMostShards = 512;  // each is held open
+
+[[noreturn]] void refuse_missing(const fs::path& folder, const std::string& file) {
+  const std::string command = download_command(folder);
+  const bool is_pickled =
+      !is_missing(folder / "pytorch_model.bin") || !is_missing(folder / "pytorch_model.bin.index.json");
+  refuse("{} has no {}{}", folder.string(), file,
+         !command.empty() ? ". Download it: " + command
+         : is_pickled     ? ". Lockstep does not read PyTorch's pickles; save the model again with transformers"
+                          : "");
+}
+
+std::set<std::string> shard_names(const fs::path& folder) {
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (!is_missing(folder / "model.safetensors") || is_missing(index)) return {"model.safetensors"};
+  nlohmann::json json = parse_json_object(read_text_file(index, 64 * kMiB), index.string());
+  if (!json["weight_map"].is_object()) refuse("{} has no weight_map", index.string());
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : json["weight_map"].items()) {
+    const std::string name = file.is_string() ? file.get<std::string>() : "";
+    if (name.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos || !name.ends_with(".safetensors")) {
+      refuse("{}: the shard of {} must be a .safetensors file in the same folder, not {}", index.string(), tensor,
+             file.dump());
+    }
+    names.insert(name);
+  }
+  if (names.size() > kMostShards)
+    refuse("{} names {} shards, and the limit is {}", index.string(), names.size(), kMostShards);
+  return names;
+}
+
+/// Old files hold the causal mask and the rotary frequencies, which transformers too makes afresh.
+bool is_a_derived_buffer(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+class Weights : public WeightSource {
+ public:
+  Weights(const fs::path& folder, const ModelSpec& spec, Shapes shapes) : folder_(folder), shapes_(std::move(shapes)) {
+    for (const std::string& name : shard_names(folder)) add_file(name);
+    std::set<std::string> used;
+    for (const auto& [name, shape] : shapes_) {
+      std::vector<Location> candidates = {locate_tensor(spec, name)};
+      if (name == kEmbedding && spec.tied_embeddings) candidates.push_back({kHead});
+      for (Location location : candidates) {
+        // A model without its head is saved without the first part of the names.
+        if (!homes_.contains(location.module) && location.module != kHead)
+          location.module.erase(0, location.module.find('.') + 1);
+        if (!homes_.contains(location.module)) continue;
+        check(location, shape);
+        used.insert(location.module);
+        places_[name].push_back(location);
+      }
+      if (!places_.contains(name)) refuse("{} has no tensor {}", folder.string(), candidates.front().module);
+    }
+    for (const auto& [name, file] : homes_) {
+      if (!used.contains(name) && !is_a_derived_buffer(name))
+        refuse("{} has the tensor {}, for which the model of its config.json has no place", file->path().string(),
+               name);
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    const std::vector<Location>& places = places_.at(tensor);
+    std::vector<float> values = read_at(places.front(), shapes_.at(tensor).size() == 1, rows, cols);
+    if (places.size() > 1 && read_at(places.back(), false, rows, cols) != values) {
+      refuse("{}: {} and {} differ, but config.json has tie_word_embeddings true", folder_.string(),
+             places.front().module, kHead);
+    }
+    return values;
+  }
+
+ private:
+  void add_file(const std::string& name) {
+    if (is_missing(folder_ / name)) refuse_missing(folder_, name);
+    const SafetensorsFile& file = files_.emplace_back(folder_ / name);
+    for (const auto& [tensor, stored] : file.tensors()) {
+      const auto [home, is_new] = homes_.emplace(tensor, &file);
+      if (!is_new) refuse("the tensor {} is both in {} and in {}", tensor, home->second->path().string(), name);
+    }
+  }
+
+  void check(const Location& location, std::vector<int64_t> shape) const {
+    const SafetensorsFile& file = *homes_.at(location.module);
+    file.real_type_of(location.module);
+    if (location.all_outputs > 0) shape.front() = location.all_outputs;
+    if (location.is_transposed) std::ranges::reverse(shape);
+    const std::vector<int64_t>& stored = file.tensors().at(location.module).shape;
+    if (stored == shape) return;
+    refuse("{}: the tensor {} is [{}], but config.json makes it [{}]", file.path().string(), location.module,
+           fmt::join(stored, ", "), fmt::join(shape, ", "));
+  }
+
+  std::vector<float> read_at(const Location& location, bool is_vector, Range rows, Range cols) const {
+    const SafetensorsFile& file = *homes_.at(location.module);
+    Range& outputs = is_vector ? cols : rows;
+    outputs = {outputs.begin + location.first_output, outputs.end + location.first_output};
+    if (!location.is_transposed) return file.read(location.module, rows, cols);
+    return transposed(file.read(location.module, cols, rows), cols.size());
+  }
+
+  fs::path folder_;
+  Shapes shapes_;
+  std::deque<SafetensorsFile> files_;
+  std::map<std::string, const SafetensorsFile*> homes_;  ///< by their names
+  std::map<std::string, std::vector<Location>> places_;  ///< by ours; a tied embedding may be stored twice
+};
+
+}  // namespace
+
+std::unique_ptr<WeightSource> open_weights(const fs::path& folder, const ModelSpec& spec, Shapes shapes) {
+  return std::make_unique<Weights>(folder, spec, std::move(shapes));
+}
+
+}  // namespace lockstep::hugging_face

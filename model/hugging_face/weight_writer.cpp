@@ -1,0 +1,155 @@
+#include "model/hugging_face/weight_writer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.h"
+#include "core/safetensors.h"
+#include "model/hugging_face/names.h"
+#include "model/lora_targets.h"
+
+namespace lockstep::hugging_face {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One of their tensors, as those of ours whose outputs it has, one after another.
+struct Assembly {
+  std::map<int64_t, std::string> parts;  ///< by their first output
+  bool is_transposed = false;
+};
+using Assemblies = std::map<std::string, Assembly>;
+
+std::vector<int64_t> shape_of(const Assembly& assembly, const Shapes& shapes) {
+  const auto& [first_output, last_part] = *assembly.parts.rbegin();
+  std::vector<int64_t> shape = shapes.at(last_part);
+  shape.front() += first_output;
+  if (assembly.is_transposed) std::ranges::reverse(shape);
+  return shape;
+}
+
+template <class T>
+void write_as(const std::vector<float>& values, const std::string& tensor, AtomicFile& file) {
+  const std::vector<T> stored(values.begin(), values.end());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(static_cast<float>(stored[i])))
+      refuse("{} has the value {}, which is not finite in the export's type", tensor, values[i]);
+  }
+  file.write(std::as_bytes(std::span(stored)));
+}
+
+void write_tensor(const Assembly& assembly, const WeightSource& source, DType dtype, AtomicFile& file) {
+  const auto write = dtype == DType::fp32   ? write_as<float>
+                     : dtype == DType::bf16 ? write_as<BFloat16>
+                                            : write_as<Float16>;
+  std::vector<float> whole;  // only for GPT-2's transposed matrices, which are small
+  for (const auto& [first_output, name] : assembly.parts) {
+    const std::vector<int64_t>& shape = source.shapes().at(name);
+    const int64_t rows_at_a_time = ceil_div(kMiB, shape.back());
+    for (int64_t row = 0; row < rows_of(shape); row += rows_at_a_time) {
+      const std::vector<float> values =
+          source.read(name, {row, std::min(row + rows_at_a_time, rows_of(shape))}, {0, shape.back()});
+      if (assembly.is_transposed) {
+        whole.insert(whole.end(), values.begin(), values.end());
+      } else {
+        write(values, name, file);
+      }
+    }
+  }
+  if (assembly.is_transposed)
+    write(transposed(whole, shape_of(assembly, source.shapes()).back()), assembly.parts.begin()->second, file);
+}
+
+void write_file(const fs::path& path, const Assemblies& assemblies, const WeightSource& source, DType dtype) {
+  std::vector<SafetensorsEntry> entries;
+  for (const auto& [name, assembly] : assemblies) entries.push_back({name, shape_of(assembly, source.shapes())});
+  AtomicFile file(path);
+  file.write(safetensors_header(entries, dtype));
+  for (const auto& [name, assembly] : assemblies) write_tensor(assembly, source, dtype, file);
+  file.commit();
+}
+
+/// The shortest names that select these modules and no other: "q_proj" if every layer has it.
+std::set<std::string> target_modules(const ModelSpec& spec) {
+  const auto last_part = [](const std::string& module) { return module.substr(module.rfind('.') + 1); };
+  const std::vector<LinearShape> linears = linears_of(spec);
+  std::set<std::string> ambiguous;
+  for (const LinearShape& linear : linears) {
+    if (!is_lora_target(spec, linear.module)) ambiguous.insert(last_part(locate(spec, linear.module).module));
+  }
+  std::set<std::string> targets;
+  for (const LinearShape& linear : linears) {
+    const std::string module = locate(spec, linear.module).module;
+    if (is_lora_target(spec, linear.module))
+      targets.insert(ambiguous.contains(last_part(module)) ? module : last_part(module));
+  }
+  return targets;
+}
+
+}  // namespace
+
+void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSource& weights,
+                   const WeightFormat& format) {
+  Assemblies all;
+  for (const auto& [name, shape] : weights.shapes()) {
+    const Location location = locate_tensor(spec, name);
+    all[location.module].parts[location.first_output] = name;
+    all[location.module].is_transposed = location.is_transposed;
+  }
+  std::vector<Assemblies> shards;
+  int64_t total = 0;
+  int64_t room = 0;
+  for (const auto& entry : all) {
+    const std::vector<int64_t> shape = shape_of(entry.second, weights.shapes());
+    const int64_t bytes = rows_of(shape) * shape.back() * size_of(format.dtype);
+    if (bytes > room) {
+      shards.emplace_back();
+      room = format.shard_bytes;
+    }
+    shards.back().insert(entry);
+    room -= bytes;
+    total += bytes;
+  }
+  if (shards.size() == 1) return write_file(folder / "model.safetensors", all, weights, format.dtype);
+
+  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    write_file(folder / file, shards[i], weights, format.dtype);
+    for (const auto& [name, assembly] : shards[i]) index["weight_map"][name] = file;
+  }
+  write_file_atomically(folder / "model.safetensors.index.json", index.dump(2) + "\n");
+}
+
+void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
+                   const std::string& base_model) {
+  Assemblies all;
+  for (const LinearShape& linear : linears_of(spec)) {
+    if (!is_lora_target(spec, linear.module)) continue;
+    const Location location = locate(spec, linear.module);
+    all[fmt::format("base_model.model.{}.lora_A.weight", location.module)].parts[0] = lora_a_name(spec, linear.module);
+    all[fmt::format("base_model.model.{}.lora_B.weight", location.module)].parts[location.first_output] =
+        lora_b_name(linear.module);
+  }
+  write_file(folder / "adapter_model.safetensors", all, factors, dtype);
+
+  const LoraSpec& lora = spec.lora;
+  const bool is_whole = lora.alpha == std::trunc(lora.alpha) && lora.alpha < 1e9;  // some loaders want an integer
+  const nlohmann::json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", base_model},
+      {"r", lora.rank},
+      {"lora_alpha", is_whole ? nlohmann::json(static_cast<int64_t>(lora.alpha)) : nlohmann::json(lora.alpha)},
+      {"lora_dropout", lora.dropout},
+      {"target_modules", target_modules(spec)},
+      {"fan_in_fan_out", has_gpt2_names(spec)},
+      {"bias", "none"},
+      {"inference_mode", true}};
+  write_file_atomically(folder / "adapter_config.json",
+                        config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace lockstep::hugging_face

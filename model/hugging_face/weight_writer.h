@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "model/spec.h"
+#include "model/weight_source.h"
+
+namespace lockstep::hugging_face {
+
+struct WeightFormat {
+  DType dtype = DType::fp32;
+  int64_t shard_bytes = 5'000'000'000;  ///< a shard has at most this many, or one tensor
+};
+
+/// Writes model.safetensors, or shards and their index, a few MiB at a time. A value that the type cannot hold is
+/// refused.
+void write_weights(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& weights,
+                   const WeightFormat& format);
+
+/// Writes peft's adapter_model.safetensors and adapter_config.json, from the factors that `spec.lora` makes.
+void write_adapter(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
+                   const std::string& base_model);
+
+}  // namespace lockstep::hugging_face

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/integer.h"
+
+namespace lockstep {
+
+/// Tensors' whole shapes, [rows, columns] or [length], by our names.
+using Shapes = std::map<std::string, std::vector<int64_t>>;
+
+inline int64_t rows_of(const std::vector<int64_t>& shape) { return shape.size() == 2 ? shape.front() : 1; }
+
+/// Of a matrix of so many rows.
+inline std::vector<float> transposed(const std::vector<float>& values, int64_t rows) {
+  std::vector<float> result(values.size());
+  const int64_t cols = rows > 0 ? std::ssize(values) / rows : 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) result[col * rows + row] = values[row * cols + col];
+  }
+  return result;
+}
+
+/// A whole model's weights, wherever and however they are stored. Any rank can read any part, and none reads it all.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  virtual const Shapes& shapes() const = 0;
+  /// A rectangle, row by row. A vector is one row.
+  virtual std::vector<float> read(const std::string& tensor, Range rows, Range cols) const = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,109 @@
+"""What the tests of models share: running the program, and doing the same in PyTorch."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+LOCKSTEP = Path(os.environ["LOCKSTEP"]).resolve()
+ROOT = Path(__file__).parents[2]
+ONE_RANK, GRID = (1, []), (4, ["parallel.tensor=2", "parallel.pipeline=2"])
+
+
+def lockstep(*arguments, ranks=1, cwd=None, status=0):
+    launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+    done = subprocess.run([*launcher, LOCKSTEP, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == status, done.stderr
+    return done.stdout if status == 0 else done.stderr
+
+
+class Run:
+    """A config in a folder: ten steps in fp32, on this project's own manual as text."""
+
+    def __init__(self, folder, model, lr, *overrides, length=24):
+        self.folder, self.lr, self.config = folder, lr, folder / "run.yaml"
+        config = {
+            "run": {"dir": str(folder / "run"), "precision": "fp32", "device": "cpu"},
+            "model": {"init_from": str(model)},
+            "data": {"train": str(ROOT / "docs/architecture.md"), "seq_length": length},
+            "training": {"train_iters": 10, "global_batch_size": 2},
+            "optimizer": {"lr": lr, "lr_decay_style": "constant"},
+            "monitoring": {"log_interval": 1, "peak_tflops": 1},
+        }
+        self.config.write_text(json.dumps(config))
+        self.overrides = list(overrides)
+
+    def train(self, layout=ONE_RANK, name="run"):
+        ranks, keys = layout
+        lockstep("train", self.config, *self.overrides, *keys, f"run.dir={self.folder / name}", ranks=ranks)
+        return [json.loads(line) for line in (self.folder / name / "metrics.jsonl").read_text().splitlines()]
+
+    def samples(self, step):
+        return json.loads(lockstep("inspect", self.config, *self.overrides, "--step", step, "--json"))["samples"]
+
+    def logits(self, ids):
+        output = self.folder / "logits.bin"
+        command = [LOCKSTEP.parent / "print_logits", output, " ".join(map(str, ids)), self.config, *self.overrides]
+        subprocess.run(command, check=True)
+        return torch.from_numpy(np.fromfile(output, dtype=np.float32)).view(len(ids), -1)
+
+    def export(self, name, *flags):
+        lockstep("export", self.folder / "run", "--output", self.folder / name, *flags)
+        return self.folder / name
+
+
+def load(folder):
+    """Without dropout, and with nothing missing or left over."""
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not report["missing_keys"] and not report["mismatched_keys"]
+    assert all(name.endswith(".attn.bias") for name in report["unexpected_keys"])
+    return model.eval()
+
+
+def loss_of(model, samples):
+    """Each example of a packed sample runs alone, as a sequence of its own."""
+    total, targets = 0, 0
+    for sample in samples:
+        starts = [place for place, position in enumerate(sample["positions"]) if position == 0]
+        for start, end in zip(starts, [*starts[1:], None], strict=True):
+            labels = torch.tensor(sample["labels"][start:end])
+            logits = model(torch.tensor([sample["tokens"][start:end]])).logits[0]
+            total = total + torch.nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
+            targets += (labels >= 0).sum()
+    return total / targets
+
+
+def optimizer_for(model, lr):
+    trained = [p for p in model.parameters() if p.requires_grad]
+    groups = [{"params": [p for p in trained if p.dim() == dim], "weight_decay": 0.01 * (dim == 2)} for dim in (1, 2)]
+    return torch.optim.AdamW([group for group in groups if group["params"]], lr=lr)
+
+
+def train_in_pytorch(model, run):
+    optimizer = optimizer_for(model, run.lr)
+    lines = []
+    for step in range(1, 11):
+        optimizer.zero_grad()
+        loss = loss_of(model, run.samples(step))
+        loss.backward()
+        lines.append({"loss": loss.item(), "grad_norm": torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()})
+        optimizer.step()
+    return lines
+
+
+def assert_follows(ours, theirs):
+    assert [line["step"] for line in ours] == list(range(1, len(theirs) + 1))
+    np.testing.assert_allclose([line["loss"] for line in ours], [line["loss"] for line in theirs], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(ours[0]["grad_norm"], theirs[0]["grad_norm"], rtol=1e-4)
+
+
+def assert_same_logits(model, run, ids):
+    with torch.no_grad():
+        theirs = model(torch.tensor([ids])).logits[0]
+    assert (run.logits(ids) - theirs).norm() <= 1e-5 * theirs.norm()

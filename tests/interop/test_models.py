@@ -1,0 +1,205 @@
+"""Models in and out, against transformers and peft."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import huggingface_hub
+import peft
+import pytest
+import torch
+import transformers
+from peers import (
+    GRID,
+    LOCKSTEP,
+    ONE_RANK,
+    ROOT,
+    Run,
+    assert_follows,
+    assert_same_logits,
+    load,
+    lockstep,
+    train_in_pytorch,
+)
+
+GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+IDS = [(7 * i * i + 3) % 256 for i in range(20)]
+SHAPE = {
+    "vocab_size": 261,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "bos_token_id": 256,
+    "eos_token_id": 256,
+}
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
+SMALL = {
+    "gpt2": transformers.GPT2Config(
+        vocab_size=261, n_embd=32, n_layer=2, n_head=4, n_inner=48, n_positions=30, bos_token_id=256, eos_token_id=256
+    ),
+    "llama2": transformers.LlamaConfig(**{**SHAPE, "num_key_value_heads": 4}, pad_token_id=ord("e")),
+    "llama3": transformers.LlamaConfig(
+        **SHAPE, tie_word_embeddings=True, rope_parameters={"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}
+    ),
+    "llama_biases": transformers.LlamaConfig(
+        **SHAPE, attention_bias=True, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 2.0}
+    ),
+    "mistral": transformers.MistralConfig(**SHAPE, sliding_window=5, head_dim=12),
+    "qwen2": transformers.Qwen2Config(**SHAPE, tie_word_embeddings=True),
+    "qwen3": transformers.Qwen3Config(**{**SHAPE, "num_key_value_heads": 1}, head_dim=16),
+}
+
+
+def small_model(family, folder, dtype=torch.float32, **saving):
+    """With weights so large that every term matters, gains and biases included."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(SMALL[family])
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.normal_(1 if re.search(r"(norm|ln_.)\.weight", name) else 0, 0.2)
+    model.to(dtype).save_pretrained(folder, **saving)
+    return folder
+
+
+def download(name):
+    try:
+        return huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"])
+    except huggingface_hub.errors.HfHubHTTPError:
+        if name == GPT2:
+            raise
+        pytest.skip(f"{name} cannot be downloaded")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield tmp_path
+    shutil.rmtree(tmp_path)  # real models' checkpoints take gigabytes
+
+
+@pytest.mark.parametrize("family", SMALL)
+def test_a_small_model_trains_as_in_pytorch_and_goes_back(family, folder):
+    dtype = {"llama2": torch.float16, "qwen3": torch.bfloat16}.get(family, torch.float32)
+    model = small_model(family, folder / "model", dtype, max_shard_size="20KB" if "2" in family else "1GB")
+    run = Run(folder, model, 1e-3)
+    assert_same_logits(load(model), run, IDS)
+    theirs = train_in_pytorch(load(model), run)
+    assert_follows(run.train(), theirs)
+    assert_follows(run.train(GRID, "grid"), theirs)
+
+    exported = run.export("exported", "--shard-gb", "3e-5")
+    assert type(load(exported)) is type(load(model))
+    assert_same_logits(load(exported), run, IDS)
+    assert transformers.AutoTokenizer.from_pretrained(exported)("é a")["input_ids"] == list("é a".encode())
+
+
+def test_a_config_of_version_4_gives_the_same_model(folder):
+    model = small_model("llama3", folder / "model")
+    peer = load(model)
+    config = json.loads((model / "config.json").read_text())
+    scaling = config.pop("rope_parameters")
+    config.update(rope_theta=scaling.pop("rope_theta"), rope_scaling=scaling, torch_dtype=config.pop("dtype"))
+    del config["head_dim"], config["mlp_bias"]
+    (model / "config.json").write_text(json.dumps(config))
+    assert_same_logits(peer, Run(folder, model, 0), IDS)
+
+
+@pytest.mark.parametrize("keys", [["model.family=gpt2"], [], ["model.add_qkv_bias=true", "model.sliding_window=6"]])
+def test_a_model_trained_from_nothing_loads(keys, folder):
+    shape = ["model.num_layers=2", "model.hidden_size=32", "model.num_attention_heads=4", "model.init_method_std=0.2"]
+    run = Run(folder, "unused", 1e-2, "model.init_from=null", *shape, *keys)
+    run.train()
+    assert_same_logits(load(run.export("exported")), run, IDS)
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(run.export("narrow", "--dtype", "bf16"), dtype="auto")
+    for rounded, exact in zip(narrow.parameters(), load(folder / "exported").parameters(), strict=True):
+        assert torch.equal(rounded, exact.bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("family", "targets"),
+    [
+        ("gpt2", "all-linear"),
+        ("gpt2", "c_attn,h.1.mlp.c_proj"),
+        ("llama3", "q_proj,v_proj,lm_head"),
+        ("qwen3", "all-linear,lm_head"),
+    ],
+)
+def test_adapters_train_as_in_peft_and_go_there(family, targets, folder):
+    model = small_model(family, folder / "model")
+    run = Run(folder, model, 3e-3, "lora.rank=4", "lora.alpha=6", f"lora.targets={targets}")
+    # A step at a rate of zero leaves the adapters as they began, which is where peft must begin too.
+    lockstep(
+        "train", run.config, *run.overrides, "optimizer.lr=0", "training.train_iters=1", "run.dir=start", cwd=folder
+    )
+    lockstep("export", folder / "start", "--output", folder / "initial")
+    theirs = train_in_pytorch(
+        peft.PeftModel.from_pretrained(load(model), folder / "initial", is_trainable=True).eval(), run
+    )
+    assert_follows(run.train(), theirs)
+    assert_follows(run.train((4, [*GRID[1], "parallel.sequence_parallel=true"]), "grid"), theirs)
+
+    assert_same_logits(peft.PeftModel.from_pretrained(load(model), run.export("adapter")), run, IDS)
+    assert_same_logits(load(run.export("merged", "--merge-lora")), run, IDS)
+
+
+@pytest.mark.parametrize(("name", "grid"), [(GPT2, GRID), (SMOLLM2, (6, ["parallel.tensor=3", "parallel.pipeline=2"]))])
+def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
+    peer, tokenizer = load(download(name)), transformers.AutoTokenizer.from_pretrained(name)
+    prompt = "The first thing to know about parallel training is"
+    greedy = peer.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=24, do_sample=False)[0]
+    ours = lockstep("generate", name, "--prompt", prompt, "--tokens", 24, "--temperature", 0, "run.precision=fp32")
+    assert ours == tokenizer.decode(greedy, skip_special_tokens=True, clean_up_tokenization_spaces=False) + "\n"
+
+    run = Run(folder, name, 2e-5, length=32)
+    theirs = train_in_pytorch(peer, run)
+    for layout, where in ((grid, "grid"), (ONE_RANK, "run")):
+        assert_follows(run.train(layout, where), theirs)
+    exported = run.export("exported")
+    assert_same_logits(load(exported), run, IDS[:6])
+    assert transformers.AutoTokenizer.from_pretrained(exported)(prompt) == tokenizer(prompt)
+
+
+def test_packed_conversations_train_as_they_would_alone(folder):
+    peer, tokenizer = load(download(SMOLLM2)), transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+    chats = [
+        [
+            {"role": "user", "content": f"What is {n} doubled?"},
+            {"role": "assistant", "content": f"{2 * n}." + " Yes." * n},
+        ]
+        for n in range(4)
+    ]
+    (folder / "chats.jsonl").write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    run = Run(
+        folder, SMOLLM2, 0, f"data.train={folder}/chats.jsonl", "training.train_iters=1", "lora.rank=2", length=110
+    )
+
+    total, targets = 0, 0
+    for chat in chats:
+        prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True)["input_ids"]
+        ids = torch.tensor(tokenizer.apply_chat_template(chat)["input_ids"][:-1])  # less the line end after the turn
+        logits = peer(ids[None]).logits[0, len(prompt) - 1 : -1]
+        total += torch.nn.functional.cross_entropy(logits, ids[len(prompt) :], reduction="sum").item()
+        targets += len(logits)
+    assert run.train()[0]["loss"] == pytest.approx(total / targets, abs=1e-4)
+
+    inputs = tokenizer.apply_chat_template(chats[3][:1], add_generation_prompt=True, return_tensors="pt")
+    answer = peer.generate(**inputs, max_new_tokens=16, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+    flags = ["--chat", "--prompt", chats[3][0]["content"], "--tokens", 16, "--temperature", 0, "run.precision=fp32"]
+    assert lockstep("generate", SMOLLM2, *flags) == tokenizer.decode(answer, skip_special_tokens=True) + "\n"
+
+
+def test_the_manuals_example_runs_as_written(folder):
+    download(SMOLLM2)
+    page = (ROOT / "docs/fine-tuning.md").read_text()
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    (folder / "configs").symlink_to(ROOT / "configs")
+    (folder / "docs").symlink_to(ROOT / "docs")
+    path = f"{LOCKSTEP.parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count(re.search(r"Both answer `(.*?)`", page)[1]) >= 2

@@ -1,0 +1,56 @@
+#include "model/hugging_face/config.h"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+ModelSpec read(const std::string& type, const std::string& fields) {
+  return hugging_face::read_config(R"({"model_type": ")" + type + (fields.empty() ? "\"" : "\", ") + fields + "}",
+                                   "config.json")
+      .spec;
+}
+
+TEST(HuggingFaceConfig, AbsentAndNullFieldsMeanWhatTheyDoInTransformers) {
+  EXPECT_EQ(read("mistral", "").sliding_window, 4096);
+  EXPECT_EQ(read("mistral", R"("sliding_window": null)").sliding_window, 0);
+  EXPECT_EQ(read("mistral", "").kv_heads, 8);
+  EXPECT_EQ(read("mistral", R"("num_key_value_heads": null)").kv_heads, 32);
+  EXPECT_EQ(read("qwen2", R"("sliding_window": 9, "use_sliding_window": false)").sliding_window, 0);
+  EXPECT_EQ(read("qwen2", R"("sliding_window": 9, "use_sliding_window": true, "max_window_layers": 0)").sliding_window,
+            9);
+  EXPECT_EQ(read("qwen3", R"("hidden_size": 1024)").head_size, 128);
+  EXPECT_EQ(read("llama", R"("pad_token_id": -1)").padding_id, 31999);
+  EXPECT_EQ(read("llama", R"("rope_theta": 5, "rope_parameters": {"rope_theta": 7})").rotary_base, 7);
+  EXPECT_EQ(read("llama", R"("rope_theta": 5, "rope_scaling": {"type": "linear", "factor": 2})").rotary_scaling.factor,
+            2);
+  EXPECT_EQ(read("gpt2", R"("n_embd": 24, "n_inner": null)").ffn, 96);
+}
+
+TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefusedByName) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"gemma", "", "model_type is \"gemma\""},
+      {"gpt2", R"("activation_function": "gelu")", "activation_function"},
+      {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
+      {"gpt2", R"("scale_attn_weights": false)", "scale_attn_weights"},
+      {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
+      {"gpt2", R"("n_head": 7)", "n_head"},
+      {"llama", R"("hidden_act": "relu")", "hidden_act"},
+      {"llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 4})", "rope_scaling.rope_type is \"yarn\""},
+      {"llama", R"("rope_parameters": {"rope_type": "dynamic"})", "rope_parameters.rope_type"},
+      {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 4})", "low_freq_factor is missing"},
+      {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {"llama", R"("rope_interleaved": true)", "rope_interleaved"},
+      {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
+      {"llama", R"("is_causal": false)", "is_causal"},
+      {"llama", R"("num_hidden_layers": 1e12)", "num_hidden_layers"},
+      {"llama", R"("num_attention_heads": 0)", "num_attention_heads"},
+      {"llama", R"("hidden_size": 4)", "head_dim"},
+      {"llama", R"("vocab_size": "many")", "vocab_size"},
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 20)", "max_window_layers"},
+      {"qwen3", R"("num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+  };
+  for (const auto& row : cases) EXPECT_TRUE(is_refused([&] { read(row[0], row[1]); }, row[2]));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,29 @@
+#include "training/export.h"
+
+#include "core/error.h"
+#include "tools/commands.h"
+
+namespace lockstep {
+
+int export_command(const ExportArguments& arguments) {
+  return run_as_job([&](Job& job, Log& log) {
+    together(job, [&] {
+      if (job.size() > 1) refuse("export runs alone, without mpirun");
+    });
+    constexpr std::string_view kBaseKey = "model.init_from=";
+    ExportRequest request{
+        .model = arguments.model, .output = arguments.output, .merges_adapters = arguments.merge_lora};
+    for (const std::string& assignment : arguments.overrides) {
+      if (!assignment.starts_with(kBaseKey))
+        refuse("command line: '{}' has no effect on export, which takes model.init_from", assignment);
+      request.base = assignment.substr(kBaseKey.size());
+    }
+    request.format = {arguments.dtype == "fp32"   ? DType::fp32
+                      : arguments.dtype == "bf16" ? DType::bf16
+                                                  : DType::fp16,
+                      static_cast<int64_t>(arguments.shard_gigabytes * 1e9)};
+    export_model(request, job, log);
+  });
+}
+
+}  // namespace lockstep

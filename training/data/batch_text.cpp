@@ -1,0 +1,85 @@
+#include "training/data/batch_text.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "monitoring/text.h"
+
+namespace lockstep {
+namespace {
+
+std::string text_of(std::span<const int32_t> ids, const Tokenizer* tokenizer) {
+  std::string text;
+  for (const int32_t id : ids) {
+    const std::string spelling = tokenizer != nullptr ? tokenizer->spelling(id) : "";
+    text += spelling.empty() ? fmt::format("<{}>", id) : spelling;
+  }
+  return text;
+}
+
+/// The tokens of a stretch and its last label, with the targets in brackets.
+std::string marked_text(const Batch& batch, Range stretch, const Tokenizer* tokenizer) {
+  std::vector<int32_t> ids(batch.tokens.begin() + stretch.begin, batch.tokens.begin() + stretch.end);
+  const int32_t last_label = batch.labels[stretch.end - 1];
+  if (last_label != Batch::kNoTarget) ids.push_back(last_label);
+  const auto is_target = [&](size_t i) { return i > 0 && batch.labels[stretch.begin + i - 1] != Batch::kNoTarget; };
+  std::string text;
+  for (size_t first = 0, end = 1; first < ids.size(); first = end++) {
+    while (end < ids.size() && is_target(end) == is_target(first)) ++end;
+    const std::span run = std::span(ids).subspan(first, end - first);
+    const bool is_padding = run.size() > 2 && std::ranges::count(run, run[0]) == std::ssize(run) && !is_target(first);
+    const std::string piece =
+        is_padding ? fmt::format("{} × {}", text_of(run.first(1), tokenizer), run.size()) : text_of(run, tokenizer);
+    text += is_target(first) ? fmt::format("⟦{}⟧", piece) : piece;
+  }
+  for (size_t at = 0; (at = text.find('\n', at)) != std::string::npos; at += 5) text.insert(at + 1, "    ");
+  return text;
+}
+
+/// A stretch ends where the positions start again, or attention does.
+std::string sample_text(const Batch& sample, const Tokenizer* tokenizer) {
+  std::string text;
+  for (int64_t first = 0, end = 1; first < sample.size(); first = end++) {
+    while (end < sample.size() && sample.positions[end] > 0 && sample.first_visible[end] != end) ++end;
+    const int32_t from = sample.first_visible[first];
+    const int32_t last_from = sample.first_visible[end - 1];
+    text += fmt::format("  tokens {}-{}, positions {}-{}, attending from token {}{}:\n    {}\n", first, end - 1,
+                        sample.positions[first], sample.positions[end - 1], from,
+                        last_from != from ? fmt::format(" (the last from {})", last_from) : "",
+                        marked_text(sample, {first, end}, tokenizer));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_batch(RunData& data, int64_t step, bool as_json) {
+  const BatchShape shape = data.shape_of(step);
+  const std::vector<Batch> batches = data.training_batches({{0, shape.samples}, 1, shape.seq_length}, step);
+  const auto origins = data.samples_of(step);
+  const Tokenizer* tokenizer = data.tokenizer().get();
+
+  nlohmann::ordered_json json = {{"step", step}};
+  std::string text = fmt::format("step {}: {} of {} tokens. The loss is on predicting what is ⟦in brackets⟧.\n", step,
+                                 count_of(shape.samples, "sample"), shape.seq_length);
+  for (size_t place = 0; place < batches.size(); ++place) {
+    const Batch& sample = batches[place];
+    const auto& [dataset, number] = origins[place];
+    if (!as_json) {
+      text += fmt::format("\n{}: sample {} of {}, {}\n{}", place, number, dataset,
+                          count_of(count_targets(sample), "target"), sample_text(sample, tokenizer));
+      continue;
+    }
+    json["samples"].push_back({{"dataset", dataset},
+                               {"sample", number},
+                               {"text", text_of(sample.tokens, tokenizer)},
+                               {"tokens", sample.tokens},
+                               {"labels", sample.labels},
+                               {"positions", sample.positions},
+                               {"first_visible", sample.first_visible}});
+  }
+  return as_json ? json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n" : printable(text);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,135 @@
+#include "training/data/continuity.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+struct Change {
+  std::string_view key;
+  std::string problem;
+};
+
+const DataSource* source_in(const DataSegment& segment, const DatasetId& dataset) {
+  const auto source = std::ranges::find_if(
+      segment.sources, [&](const DataSource& other) { return other.dataset.has_the_tokens_of(dataset); });
+  return source == segment.sources.end() ? nullptr : &*source;
+}
+
+/// Where the run left a dataset, if it has drawn these very samples from it before.
+std::optional<int64_t> position_in(const DataHistory& history, const DataSegment& next, const DatasetId& dataset) {
+  int64_t end = next.first_step;
+  for (auto segment = history.segments.rbegin(); segment != history.segments.rend(); end = segment++->first_step) {
+    const DataSource* source = source_in(*segment, dataset);
+    if (source != nullptr && segment->seq_length == next.seq_length && segment->seed == next.seed)
+      return segment->positions_at(end)[source - segment->sources.data()];
+  }
+  return std::nullopt;
+}
+
+Change replacement(const DatasetId& old, const DatasetId& found, std::string_view verb) {
+  if (found.fingerprint == old.fingerprint) {
+    return {"data.split", fmt::format("leaves {} tokens for training, and the checkpoint had {}", found.tokens.size(),
+                                      old.tokens.size())};
+  }
+  return {"data.train", found.name == old.name
+                            ? fmt::format("{} {}, whose tokens have changed since the checkpoint", verb, found.name)
+                            : fmt::format("{} {}, whose tokens differ from those of the checkpoint's {}", verb,
+                                          found.name, old.name)};
+}
+
+/// Adding a dataset or dropping one is plainly meant. One in place of another may be an accident.
+std::optional<Change> change_of_samples(const DataSegment& before, const DataSegment& now) {
+  const auto first_not_in = [](const DataSegment& from, const DataSegment& other) {
+    return std::ranges::find_if(from.sources,
+                                [&](const DataSource& source) { return source_in(other, source.dataset) == nullptr; });
+  };
+  const auto gone = first_not_in(before, now);
+  const auto come = first_not_in(now, before);
+  if (gone != before.sources.end() && come != now.sources.end())
+    return replacement(gone->dataset, come->dataset, now.sources.size() > 1 ? "has" : "is");
+  if (now.seq_length != before.seq_length) {
+    return Change{"data.seq_length", fmt::format("is {}, and the checkpoint's {} cut the data into other samples",
+                                                 now.seq_length, before.seq_length)};
+  }
+  if (now.seed != before.seed) {
+    return Change{"run.seed",
+                  fmt::format("is {}, and the checkpoint's {} put the data in another order", now.seed, before.seed)};
+  }
+  return std::nullopt;
+}
+
+void require_consent(const Config& config, const Change& change, std::string_view outcome, Log& log) {
+  if (!config.checkpoint.accept_new_data) {
+    config.reject(change.key,
+                  fmt::format("{}. Put it back, or set checkpoint.accept_new_data=true: {}", change.problem, outcome));
+  }
+  log.warn_once(fmt::format("{} {}; {}", change.key, change.problem, outcome));
+}
+
+int64_t samples_before(const DataHistory& history, int64_t step) {
+  int64_t samples = 0;
+  for (size_t i = 0; i < history.segments.size(); ++i) {
+    samples +=
+        history.segments[i].samples_before(i + 1 < history.segments.size() ? history.segments[i + 1].first_step : step);
+  }
+  return samples;
+}
+
+void change_batch_size(DataHistory& history, int64_t step, int64_t size) {
+  DataSegment next = history.segments.back();
+  const std::vector<int64_t> positions = next.positions_at(step);
+  for (size_t i = 0; i < positions.size(); ++i) next.sources[i].first_sample = positions[i];
+  next.blended += next.samples_before(step);
+  next.first_step = step;
+  next.global_batch_size = size;
+  history.segments.push_back(next);
+}
+
+bool is_the_same_blend(const DataSegment& before, const DataSegment& now) {
+  return std::ranges::equal(before.sources, now.sources, [](const DataSource& a, const DataSource& b) {
+    return a.dataset.has_the_tokens_of(b.dataset) && a.weight == b.weight;
+  });
+}
+
+}  // namespace
+
+void continue_history(DataHistory& history, const Config& config, const DataFound& found, Log& log) {
+  const Ramp& ramp = config.training.batch_ramp;
+  const int64_t full_size = config.training.global_batch_size;
+  int64_t samples = samples_before(history, found.step + 1);
+  DataSegment next{found.step + 1, ramp.at(samples, full_size), config.data.seq_length, config.run.seed, found.train};
+  const std::optional<Change> change =
+      history.segments.empty() ? std::nullopt : change_of_samples(history.segments.back(), next);
+  if (change) require_consent(config, *change, "training goes on from the new data's first sample", log);
+  if (history.segments.empty() || change || !is_the_same_blend(history.segments.back(), next)) {
+    for (DataSource& source : next.sources)
+      source.first_sample = position_in(history, next, source.dataset).value_or(0);
+    history.segments.push_back(next);
+  } else {
+    DataSegment& last = history.segments.back();
+    for (size_t i = 0; i < next.sources.size(); ++i) last.sources[i].dataset.name = next.sources[i].dataset.name;
+    if (last.global_batch_size != next.global_batch_size)
+      change_batch_size(history, next.first_step, next.global_batch_size);
+  }
+  for (int64_t step = next.first_step, size = next.global_batch_size; size < full_size;) {
+    const int64_t steps = ceil_div(ramp.next_rise(samples, full_size) - samples, size);
+    samples += steps * size;
+    change_batch_size(history, step += steps, size = ramp.at(samples, full_size));
+  }
+
+  // Naming other validation data is no accident, and does not touch the training.
+  for (const DatasetId& now : found.validation) {
+    const auto old = std::ranges::find(history.validation, now.name, &DatasetId::name);
+    if (old == history.validation.end() || old->fingerprint == now.fingerprint) continue;
+    require_consent(config,
+                    {"data.valid", fmt::format("is {}, whose tokens have changed since the checkpoint", now.name)},
+                    "later validation losses do not compare with earlier ones", log);
+  }
+  history.validation = found.validation;
+}
+
+}  // namespace lockstep

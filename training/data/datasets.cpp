@@ -1,0 +1,276 @@
+#include "training/data/datasets.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "data/example_sampler.h"
+#include "data/open_corpus.h"
+#include "monitoring/text.h"
+
+namespace lockstep {
+namespace {
+
+using SharedTokenizer = std::shared_ptr<const Tokenizer>;
+
+template <class Work>
+auto on_behalf_of(const Config& config, std::string_view key, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    config.reject(key, std::string("cannot be used: ") + error.what());
+  }
+}
+
+std::string label_of(const DatasetEntry& entry, const std::vector<DatasetEntry>& all) {
+  const auto short_name = [](const DatasetEntry& other) {
+    return other.name.empty() ? std::filesystem::path(other.path).filename().string() : other.name;
+  };
+  return entry.name.empty() && std::ranges::count(all, short_name(entry), short_name) > 1 ? entry.path
+                                                                                          : short_name(entry);
+}
+
+/// Opens the files, on one rank, and settles which tokenizer they have in common.
+class Opener {
+ public:
+  Opener(Config& config, const ModelTokenizer& of_the_model, Log& log)
+      : config_(config), model_(of_the_model), log_(log) {}
+
+  Datasets open() {
+    const DataConfig& data = config_.data;
+    if (!data.tokenizer.empty()) chosen_ = choose_tokenizer();
+    add(sets_.train, "data.train", data.train, CorpusKind::indexed);
+    add(sets_.valid, "data.valid", data.valid, CorpusKind::indexed);
+    for (const CorpusKind kind : {CorpusKind::text, CorpusKind::jsonl}) {
+      add(sets_.train, "data.train", data.train, kind);
+      add(sets_.valid, "data.valid", data.valid, kind);
+    }
+    if (!sets_.tokenizer) sets_.tokenizer = chosen_ ? chosen_ : model_.tokenizer;
+    if (!sets_.tokenizer && !model_.problem.empty()) log_.warn_once("this run has no tokenizer: " + model_.problem);
+    check_format_keys();
+    resolve_vocabulary();
+    if (!data.split.empty()) split();
+    return std::move(sets_);
+  }
+
+ private:
+  /// A checkpoint holds its tokenizer, so a resume does not need the folder.
+  SharedTokenizer choose_tokenizer() const {
+    const std::string& name = config_.data.tokenizer;
+    if (model_.tokenizer && model_.tokenizer->name() == name) return model_.tokenizer;
+    return on_behalf_of(config_, "data.tokenizer", [&] { return make_tokenizer(name); });
+  }
+
+  SharedTokenizer tokenizer_for_text() const {
+    for (const SharedTokenizer& candidate : {chosen_, model_.tokenizer, sets_.tokenizer}) {
+      if (candidate) return candidate;
+    }
+    if (!model_.problem.empty()) refuse("the model's tokenizer is needed for it, and {}", model_.problem);
+    if (!config_.model.init_from.empty())
+      log_.warn_once(fmt::format("{} has no tokenizer, so text is read as bytes; data.tokenizer names one",
+                                 config_.model.init_from));
+    return make_tokenizer("bytes");
+  }
+
+  /// Those of one kind, so that prepared datasets can lend their tokenizer to text.
+  void add(std::vector<Dataset>& sets, std::string_view key, const std::vector<DatasetEntry>& entries,
+           CorpusKind kind) {
+    const DataConfig& data = config_.data;
+    sets.resize(entries.size());
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const DatasetEntry& entry = entries[i];
+      if (on_behalf_of(config_, key, [&] { return kind_of_corpus(entry.path); }) != kind) continue;
+      kinds_.push_back(kind);
+      const std::shared_ptr<const Corpus> corpus = on_behalf_of(config_, key, [&] {
+        const DocumentFormat format{.separator = unescape_separator(data.separator),
+                                    .text_key = data.text_key,
+                                    .skip_bad_records = data.skip_bad_records};
+        return open_corpus(entry.path, format, kind == CorpusKind::indexed ? nullptr : tokenizer_for_text());
+      });
+      sets[i] = {label_of(entry, entries), corpus, {entry.path, "", {0, corpus->tokens()}}, entry.weight.value_or(-1)};
+      if (corpus->tokenizer()) agree_on_tokenizer(key, *corpus);
+      config_.data.has_examples = data.has_examples || corpus->has_responses();
+    }
+  }
+
+  void agree_on_tokenizer(std::string_view key, const Corpus& corpus) {
+    const SharedTokenizer& own = corpus.tokenizer();
+    if (!sets_.tokenizer) sets_.tokenizer = chosen_ ? chosen_ : own;
+    const bool differs_from_data = own->fingerprint() != sets_.tokenizer->fingerprint();
+    if (!differs_from_data && (chosen_ || !model_.tokenizer || own->fingerprint() == model_.tokenizer->fingerprint()))
+      return;
+    config_.reject(
+        key, fmt::format("has {}, whose tokenizer {} gives other ids than {} {}. Prepare it again with that one{}",
+                         corpus.name(), own->name(),
+                         chosen_             ? "data.tokenizer"
+                         : differs_from_data ? "the other data's"
+                                             : "the model's",
+                         (differs_from_data ? sets_.tokenizer : model_.tokenizer)->name(),
+                         differs_from_data ? "" : ", or to train the model on new ids, set data.tokenizer"));
+  }
+
+  /// Refuses the keys for reading text where no file is read that way.
+  void check_format_keys() const {
+    const DataConfig& data = config_.data;
+    const auto reads = [&](CorpusKind kind) { return std::ranges::count(kinds_, kind) > 0; };
+    if (!data.separator.empty() && !reads(CorpusKind::text))
+      config_.reject("data.separator", "applies only to a text file");
+    if (data.text_key != DataConfig().text_key && !reads(CorpusKind::jsonl))
+      config_.reject("data.text_key", "applies only to a JSONL file");
+    if (data.skip_bad_records && !reads(CorpusKind::jsonl))
+      config_.reject("data.skip_bad_records", "applies only to a JSONL file");
+    if (data.has_examples && config_.training.length_ramp)
+      config_.reject("training.seq_length_warmup", "would cut the examples of instructions apart; remove it");
+  }
+
+  void resolve_vocabulary() {
+    DataConfig& data = config_.data;
+    if (sets_.tokenizer) {
+      if (!config_.is_given("model.vocab_size")) config_.model.vocab_size = sets_.tokenizer->vocab_size();
+      if (!config_.is_given("data.eod_token")) data.eod_token = sets_.tokenizer->eod_token();
+    }
+    const auto require_known = [&](bool known, std::string_view key, std::string_view user) {
+      if (!known)
+        config_.reject(
+            key, fmt::format("is needed {}, because {} does not record its tokenizer", user, data.train.front().path));
+    };
+    require_known(config_.model.vocab_size > 0, "model.vocab_size", "for the model");
+    if (data.reset_position_ids || data.reset_attention_mask || data.eod_mask_loss) {
+      require_known(data.eod_token >= 0, "data.eod_token", "to find the documents' ends");
+    }
+    if (config_.is_given("data.eod_token") && data.eod_token >= config_.model.vocab_size) {
+      config_.reject("data.eod_token",
+                     fmt::format("is {}, outside the vocabulary of {}", data.eod_token, config_.model.vocab_size));
+    }
+  }
+
+  void split() {
+    const std::vector<double>& shares = config_.data.split;
+    for (Dataset& train : sets_.train) {
+      const int64_t tokens = train.corpus->tokens();
+      train.id.tokens.end = static_cast<int64_t>(static_cast<double>(tokens) * shares[0] / (shares[0] + shares[1]));
+      sets_.valid.push_back(
+          {train.label, train.corpus, {train.id.name, "", {train.id.tokens.end, tokens}}, train.weight});
+    }
+  }
+
+  Config& config_;
+  const ModelTokenizer& model_;
+  Log& log_;
+  SharedTokenizer chosen_;
+  Datasets sets_;
+  std::vector<CorpusKind> kinds_;
+};
+
+std::unique_ptr<SampleSource> pack_examples(const Dataset& set, const Config& config, std::string_view key,
+                                            std::string_view use, RandomKey order, Log& log) {
+  const int64_t length = config.data.seq_length;
+  auto examples = std::make_unique<ExampleSampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length,
+                                                   config.model.vocab_size, order);
+  const auto [too_long, first, longest] = examples->too_long();
+  if (examples->examples() == 0) {
+    config.reject(key, fmt::format("gives no example of {} for {}{}", set.id.name, use,
+                                   too_long > 0 ? fmt::format(" that fits data.seq_length {}; the longest needs {}",
+                                                              length, longest)
+                                                : ""));
+  }
+  if (too_long > 0) {
+    log.warn_once(
+        fmt::format("{} leaves out {} of {} for being longer than data.seq_length {}: the first is number {}, and the "
+                    "longest needs {}",
+                    use, count_of(too_long, "example"), set.id.name, length, first + 1, longest));
+  }
+  return examples;
+}
+
+void make_samples(Dataset& set, const Config& config, bool trains, Log& log) {
+  const int64_t length = config.data.seq_length;
+  const bool is_split = !config.data.split.empty() && (!trains || set.corpus->tokens() > length);
+  const std::string_view key = is_split ? "data.split" : trains ? "data.train" : "data.valid";
+  const std::string_view use = trains ? "training" : "validation";
+  // Validation has a fixed key, so that runs with different seeds are judged on the same samples.
+  const RandomKey order = trains ? random_stream(config, "data") : RandomKey().fold("validation");
+  if (set.corpus->has_responses()) {
+    set.samples = pack_examples(set, config, key, use, order, log);
+  } else if (set.id.tokens.size() > length) {
+    set.samples =
+        std::make_unique<Sampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length, config.model.vocab_size, order);
+  } else {
+    config.reject(key, fmt::format("gives {} tokens of {} for {}, but one sample takes {} (data.seq_length + 1)",
+                                   set.id.tokens.size(), set.id.name, use, length + 1));
+  }
+  if (set.weight < 0) set.weight = static_cast<double>(set.samples->samples_per_epoch());
+}
+
+/// Collective. Each rank reads its share of the tokens, or as many as take a second or two.
+void check_tokens(const Config& config, const Corpus& corpus, Job& job, Log& log) {
+  const bool is_vouched_for = corpus.tokenizer() && corpus.tokenizer()->vocab_size() <= config.model.vocab_size;
+  const int64_t budget = (int64_t{1} << (is_vouched_for ? 24 : 30)) / std::ssize(config.data.train);
+  together(job,
+           [&] { check_vocabulary(corpus, job.place().share_of(corpus.tokens()), config.model.vocab_size, budget); });
+  if (is_vouched_for || corpus.tokens() <= budget * job.size()) return;
+  log.warn_once(fmt::format(
+      "only {} of the {} tokens of {} were checked against the vocabulary; the rest will be as they are used",
+      with_commas(budget * job.size()), with_commas(corpus.tokens()), corpus.name()));
+}
+
+/// For mistakes that would otherwise leave no sign.
+void voice_doubts(const Config& config, const Corpus& corpus, const Tokenizer* tokenizer, Log& log) {
+  const int64_t document = corpus.document_at(0);
+  std::array<int64_t, 1> last{};
+  corpus.read(corpus.start_of(document + 1) - 1, last);
+  if (config.data.eod_token >= 0 && last[0] != config.data.eod_token && !corpus.has_responses()) {
+    log.warn_once(fmt::format("data.eod_token is {}, but document {} of {} ends with {}", config.data.eod_token,
+                              document, corpus.name(), last[0]));
+  }
+  if (tokenizer != nullptr && !corpus.tokenizer() && config.data.tokenizer.empty()) {
+    log.warn_once(
+        fmt::format("{} does not record its tokenizer, and is taken to have that of {}; data.tokenizer confirms it",
+                    corpus.name(), tokenizer->name()));
+  }
+  if (!config.data.separator.empty() && kind_of_corpus(corpus.name()) == CorpusKind::text && corpus.documents() == 1)
+    log.warn_once(fmt::format("data.separator divides nothing in {}, so it is one document", corpus.name()));
+  if (corpus.bad_records() > 0)
+    log.warn_once(fmt::format("skipped {} of {}", count_of(corpus.bad_records(), "bad record"), corpus.name()));
+}
+
+}  // namespace
+
+Datasets open_datasets(Config& config, const ModelTokenizer& of_the_model, Job& job, Log& log) {
+  Datasets sets;
+  std::string blend;
+  together(job, [&] {
+    sets = Opener(config, of_the_model, log).open();
+    for (Dataset& set : sets.train) make_samples(set, config, true, log);
+    for (Dataset& set : sets.valid) make_samples(set, config, false, log);
+  });
+  for (const auto* entries : {&config.data.train, &config.data.valid}) {
+    for (const DatasetEntry& entry : *entries) blend += fmt::format("{} ", entry.weight.value_or(-1));
+    blend += "; ";
+  }
+  require_same_everywhere(job, blend, "the list of datasets and their weights");
+
+  std::map<const Corpus*, std::string> fingerprints;
+  for (std::vector<Dataset>* use : {&sets.train, &sets.valid}) {
+    for (Dataset& set : *use) {
+      const auto [known, is_new] = fingerprints.try_emplace(set.corpus.get());
+      if (is_new) {
+        require_same_everywhere(job, known->second = fingerprint(*set.corpus), "the dataset " + set.id.name);
+        check_tokens(config, *set.corpus, job, log);
+        voice_doubts(config, *set.corpus, sets.tokenizer.get(), log);
+      }
+      set.id.fingerprint = known->second;
+      const Dataset& first =
+          *std::ranges::find(*use, set.id.fingerprint, [](const Dataset& other) { return other.id.fingerprint; });
+      together(job, [&] {
+        if (&first == &set) return;
+        config.reject(
+            use == &sets.train ? "data.train" : "data.valid",
+            fmt::format("has the same tokens twice, as {} and {}; name them once", first.id.name, set.id.name));
+      });
+    }
+  }
+  return sets;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+// Opening and checking the datasets that a config names.
+#pragma once
+
+#include <memory>
+
+#include "data/history.h"
+#include "data/sampler.h"
+#include "monitoring/log.h"
+#include "training/config/config.h"
+
+namespace lockstep {
+
+/// The part of one dataset that a run trains or validates on.
+struct Dataset {
+  std::string label;  ///< for the log and the metrics
+  std::shared_ptr<const Corpus> corpus;
+  DatasetId id;
+  double weight = 1;  ///< without one in the config, its number of samples
+  std::unique_ptr<SampleSource> samples;
+};
+
+/// The tokenizer that came with a run's weights.
+struct ModelTokenizer {
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::string problem;  ///< why there is none although there are files for one
+};
+
+struct Datasets {
+  std::vector<Dataset> train;
+  std::vector<Dataset> valid;
+  std::shared_ptr<const Tokenizer> tokenizer;  ///< null if nothing tells
+};
+
+/// Collective. Also resolves what follows from the data: `model.vocab_size`, `data.eod_token` and `data.has_examples`.
+Datasets open_datasets(Config& config, const ModelTokenizer& of_the_model, Job& job, Log& log);
+
+}  // namespace lockstep

@@ -1,0 +1,131 @@
+#include "training/data/run_data.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "data/example_sampler.h"
+#include "monitoring/text.h"
+#include "parallel/timeline.h"
+#include "training/data/continuity.h"
+
+namespace lockstep {
+
+RunData::RunData(Config& config, const ModelTokenizer& of_the_model, Job& job, Log& log, DataHistory history,
+                 int64_t step)
+    : job_(job),
+      global_batch_size_(config.training.global_batch_size),
+      seq_length_(config.data.seq_length),
+      seed_(config.run.seed),
+      eval_iters_(config.training.eval_iters),
+      length_ramp_(config.training.length_ramp),
+      sets_(open_datasets(config, of_the_model, job, log)),
+      masks_(mask_options(config)),
+      history_(std::move(history)) {
+  DataFound found{.step = step};
+  for (const Dataset& set : sets_.train) found.train.push_back({set.id, sets_.train.size() > 1 ? set.weight : 1});
+  for (const Dataset& set : sets_.valid) {
+    if (config.data.split.empty()) found.validation.push_back(set.id);
+  }
+  together(job, [&] { continue_history(history_, config, found, log); });
+  report(config, log);
+}
+
+BatchShape RunData::shape_of(int64_t step) const {
+  return {history_.segment_of(step).global_batch_size, length_ramp_.at(step - 1, seq_length_)};
+}
+
+bool RunData::can_draw(int64_t step) const {
+  const DataSegment& segment = history_.segment_of(step);
+  return segment.seq_length == seq_length_ && segment.seed == seed_ &&
+         std::ranges::all_of(segment.sources,
+                             [&](const DataSource& source) { return find(source.dataset) != nullptr; });
+}
+
+std::vector<Batch> RunData::training_batches(const BatchShare& share, int64_t step, Timeline* timeline) {
+  const DataSegment& segment = history_.segment_of(step);
+  const std::vector<SampleId> samples = segment.samples_of(step);
+  std::vector<Batch> batches;
+  together(job_, [&] {
+    std::optional<Timeline::Scope> scope;  // in here, or the ranks that wait for a slow reader would seem as slow
+    if (timeline != nullptr) scope.emplace(*timeline, Phase::data);
+    batches = make_microbatches(share, std::ssize(samples), masks_, [&](int64_t place, Batch& batch) {
+      find(segment.sources[samples[place].source].dataset)->samples->append_to(batch, samples[place].number, masks_);
+    });
+  });
+  return batches;
+}
+
+std::vector<std::pair<std::string, int64_t>> RunData::samples_of(int64_t step) const {
+  const DataSegment& segment = history_.segment_of(step);
+  std::vector<std::pair<std::string, int64_t>> samples;
+  for (const auto& [source, number] : segment.samples_of(step))
+    samples.emplace_back(find(segment.sources[source].dataset)->label, number);
+  return samples;
+}
+
+std::vector<Metric> RunData::epochs_after(int64_t step) const {
+  if (sets_.train.size() == 1) return {};
+  std::vector<Metric> metrics;
+  for (const double count : epochs(step)) metrics.push_back({"epochs/" + sets_.train[metrics.size()].label, count});
+  return metrics;
+}
+
+std::vector<Batch> RunData::validation_batches(const Dataset& set, const BatchShare& share, int64_t round) {
+  const int64_t first = round * global_batch_size_;
+  std::vector<Batch> batches;
+  together(job_, [&] {
+    batches = make_microbatches(share, validation_samples(set) - first, masks_, [&](int64_t place, Batch& batch) {
+      set.samples->append_to(batch, first + place, masks_);
+    });
+  });
+  return batches;
+}
+
+const Dataset* RunData::find(const DatasetId& id) const {
+  const auto set = std::ranges::find_if(sets_.train, [&](const Dataset& own) { return own.id.has_the_tokens_of(id); });
+  return set == sets_.train.end() ? nullptr : &*set;
+}
+
+/// Of each training set, after a step of this job's, or the last that the run has made.
+std::vector<double> RunData::epochs(int64_t step) const {
+  const std::vector<int64_t> positions = history_.segment_of(step + 1).positions_at(step + 1);
+  std::vector<double> counts(positions.size());
+  for (size_t i = 0; i < counts.size(); ++i)
+    counts[i] = static_cast<double>(positions[i]) / static_cast<double>(sets_.train[i].samples->samples_per_epoch());
+  return counts;
+}
+
+int64_t RunData::validation_samples(const Dataset& set) const {
+  return std::min(set.samples->samples_per_epoch(), eval_iters_ * global_batch_size_);
+}
+
+void RunData::report(const Config& config, Log& log) const {
+  const std::vector<double> visits =
+      epochs(std::max(config.training.train_iters, history_.segments.back().first_step - 1));
+  double weights = 0;
+  for (const Dataset& set : sets_.train) weights += set.weight;
+  for (size_t i = 0; i < visits.size(); ++i) {
+    const Dataset& set = sets_.train[i];
+    const int64_t empty = set.corpus->empty_documents();
+    const auto* packed = dynamic_cast<const ExampleSampler*>(set.samples.get());
+    log.info("data: {}{} has {}{}; {} make {} samples{}, which this run visits {:.2f} times", set.id.name,
+             visits.size() > 1 ? fmt::format(" ({:.3g}% of the samples)", 100 * set.weight / weights) : "",
+             count_of(set.corpus->documents(), packed != nullptr ? "example" : "document"),
+             empty > 0 ? fmt::format(" (skipping {} empty)", with_commas(empty)) : "",
+             packed != nullptr ? count_of(packed->examples(), "training example")
+                               : count_of(set.id.tokens.size(), "training token"),
+             with_commas(set.samples->samples_per_epoch()),
+             packed != nullptr ? fmt::format(" ({:.1f}% full)", 100 * packed->fill()) : "", visits[i]);
+  }
+  for (const Dataset& set : sets_.valid) {
+    log.info("validation: {} of {} samples from {}", with_commas(validation_samples(set)),
+             with_commas(set.samples->samples_per_epoch()), set.id.name);
+  }
+  if (const BatchShape last = shape_of(config.training.train_iters);
+      last != BatchShape{global_batch_size_, seq_length_}) {
+    log.warn_once(fmt::format("the run ends before its ramps do, at batches of {} samples of {} tokens", last.samples,
+                              last.seq_length));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,190 @@
+#include "training/stored_model.h"
+
+#include <fmt/format.h>
+
+#include "core/checksum.h"
+#include "core/cpu/cpu_backend.h"
+#include "core/error.h"
+#include "core/model_folder.h"
+#include "core/text_reader.h"
+#include "model/derived_weights.h"
+#include "model/hugging_face/config.h"
+#include "model/hugging_face/weight_reader.h"
+#include "model/lora_targets.h"
+#include "training/config/describe.h"
+#include "training/config/parse.h"
+#include "training/config/resolve.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Of every tensor's name and shape, and its first, middle and last row. Checkpoints store it, so it must never change.
+std::string fingerprint_of(const WeightSource& weights) {
+  Checksum checksum;
+  for (const auto& [name, shape] : weights.shapes()) {
+    checksum.add(fmt::format("{} {}", name, fmt::join(shape, " ")));
+    for (const int64_t row : {int64_t{0}, rows_of(shape) / 2, rows_of(shape) - 1}) {
+      const std::vector<float> values = weights.read(name, {row, row + 1}, {0, shape.back()});
+      checksum.add(std::as_bytes(std::span(values)));
+    }
+  }
+  return checksum.text();
+}
+
+/// The keys that are required but say nothing of a model get placeholders.
+std::string yaml_for(const hugging_face::Description& description) {
+  Config config;
+  config.model = model_config(description.spec);
+  config.model.norm_epsilon = description.epsilon;
+  config.run.dir = "unused";
+  config.data.train = {{"unused"}};
+  config.data.seq_length = description.spec.max_positions;
+  config.training.train_iters = config.training.global_batch_size = 1;
+  config.optimizer.schedule.peak = 0;
+  return config_as_yaml(config);
+}
+
+StoredModel read_hugging_face_model(const std::string& name, const fs::path& folder) {
+  if (is_missing(folder / "config.json") && !is_missing(folder / "adapter_config.json"))
+    refuse("{} is an adapter alone; name the run that trained it, or a merged model", folder.string());
+  StoredModel model{.folder = folder};
+  const std::string text = read_text_file(folder / "config.json", kMiB);
+  model.originals[fmt::format("{}config.json", kOriginalPrefix)] = text;
+  if (const fs::path path = folder / "generation_config.json"; !is_missing(path))
+    model.originals[fmt::format("{}generation_config.json", kOriginalPrefix)] = read_text_file(path, kMiB);
+
+  const hugging_face::Description description = hugging_face::read_config(text, (folder / "config.json").string());
+  model.yaml = yaml_for(description);
+  model.has_unused_dropout = description.has_dropout;
+  const ModelSpec spec = model_spec(model.config());
+  Shapes shapes;
+  for (const ParameterSpec& parameter : parameters_of(spec, *make_cpu_backend(1)))
+    shapes[parameter.name] = parameter.shape();
+  model.weights = hugging_face::open_weights(folder, spec, std::move(shapes));
+  model.fingerprint = fingerprint_of(*model.weights);
+  try {
+    if (has_tokenizer(folder)) model.tokenizer.tokenizer = make_tokenizer(name);
+  } catch (const InputError& error) {
+    model.tokenizer.problem = error.what();  // it matters only if there is text to read
+  }
+  return model;
+}
+
+StoredModel model_in(const Checkpoint& checkpoint, const std::string& base_name, Job& job, Log& log) {
+  StoredModel model{.folder = checkpoint.folder(), .checkpoint = checkpoint, .weights = weights_in(checkpoint)};
+  Config config;
+  together(job, [&] {
+    config = saved_config(checkpoint);
+    if (!config.lora && !base_name.empty())
+      refuse("model.init_from has no effect: {} has no adapters", model.folder.string());
+    model.fingerprint = fingerprint_of(*model.weights);
+    model.tokenizer = tokenizer_of(checkpoint);
+    model.originals = originals_of(checkpoint);
+  });
+  if (config.lora) {
+    const Beginning beginning = beginning_of(checkpoint);
+    const std::optional<StoredModel> base =
+        open_beginning(checkpoint, base_name.empty() ? config.model.init_from : base_name, job, log);
+    const ModelSpec spec = model_spec(config);
+    if (is_lora_target(spec, "lm_head")) config.model.untie_embeddings_and_output_weights = true;
+    config.lora = {};
+    Config unadapted = saved_config(checkpoint);
+    unadapted.lora = {};
+    model.weights = merged_weights(spec, base ? base->weights : redraw_weights(unadapted, beginning), model.weights,
+                                   make_cpu_backend(1));
+    model.fingerprint = Checksum::of(fmt::format("{} {} {}", model.fingerprint, beginning.fingerprint, beginning.seed));
+  }
+  model.yaml = config_as_yaml(config);
+  return model;
+}
+
+}  // namespace
+
+Config StoredModel::config(std::span<const std::string> overrides) const {
+  return parse_config(yaml, folder.string(), overrides);
+}
+
+StoredModel open_model(const std::string& name, Job& job, Log& log, const std::string& base) {
+  fs::path folder;
+  together(job, [&] { folder = find_model_folder(name); });
+  const bool is_theirs = first_rank_finds(job, [&] {
+    const auto has = [&](const char* file) { return !is_missing(folder / file); };
+    std::error_code error;
+    return fs::is_directory(folder, error) && !CheckpointStore::names_a_checkpoint(folder) && !has("checkpoints") &&
+           (has("config.json") || has("adapter_config.json") || has("model.safetensors") ||
+            !download_command(folder).empty());
+  });
+  if (!is_theirs) return model_in(find_weights(folder, job, log), base, job, log);
+
+  StoredModel model;
+  together(job, [&] {
+    if (!base.empty()) refuse("model.init_from has no effect: {} has no adapters", name);
+    model = read_hugging_face_model(name, folder);
+  });
+  require_same_everywhere(job, model.fingerprint + model.yaml, "the model " + name);
+  return model;
+}
+
+std::optional<StoredModel> open_beginning(const Checkpoint& checkpoint, const std::string& init_from, Job& job,
+                                          Log& log) {
+  const Beginning beginning = beginning_of(checkpoint);
+  const auto refuse_together = [&](const std::string& problem) {
+    throw AgreedError(
+        fmt::format("the checkpoint {} needs the model that its run began with, {}: {}", checkpoint.folder().string(),
+                    beginning.name.empty() ? "whose weights were drawn" : beginning.name, problem),
+        2);
+  };
+  if (beginning.folder.empty()) {
+    if (!init_from.empty()) refuse_together("remove model.init_from");
+    return std::nullopt;
+  }
+  // A run that `init_from` names may have gone on, and a hub id may have got a new revision.
+  const bool is_unchanged = init_from.empty() || init_from == saved_config(checkpoint).model.init_from;
+  const bool is_in_place = is_unchanged && first_rank_finds(job, [&] { return !is_missing(beginning.folder); });
+  const std::string& name = is_in_place || init_from.empty() ? beginning.folder : init_from;
+  std::optional<StoredModel> model;
+  try {
+    model = open_model(name, job, log);
+  } catch (const AgreedError& error) {
+    refuse_together(fmt::format("{}. If it has moved, model.init_from says where to", error.what()));
+  }
+  if (model && !beginning.fingerprint.empty() && model->fingerprint != beginning.fingerprint)
+    refuse_together(fmt::format("{} has other weights", model->folder.string()));
+  return model;
+}
+
+std::shared_ptr<const WeightSource> redraw_weights(const Config& config, const Beginning& beginning) {
+  ModelSpec spec = model_spec(config);
+  spec.initial_deviation = static_cast<float>(beginning.deviation);
+  return drawn_weights(spec, weights_stream(beginning.seed), make_cpu_backend(1));
+}
+
+Config saved_config(const Checkpoint& checkpoint, std::span<const std::string> overrides) {
+  Config config = parse_config(checkpoint.manifest().config, checkpoint.folder().string(), overrides);
+  apply_family(config);  // for keys that did not exist when it was saved
+  return config;
+}
+
+Beginning beginning_of(const Checkpoint& checkpoint) {
+  if (const std::optional<Beginning>& recorded = checkpoint.manifest().beginning) return *recorded;
+  const ModelConfig model = saved_config(checkpoint).model;
+  return {model.init_from, model.init_from, "", checkpoint.manifest().data.segments.at(0).seed, model.init_method_std};
+}
+
+ModelTokenizer tokenizer_of(const Checkpoint& checkpoint) {
+  const std::string& name = checkpoint.manifest().tokenizer;
+  if (name.empty()) return {};
+  Attachments files = checkpoint.attachments();
+  std::erase_if(files, [](const auto& file) { return file.first.starts_with(kOriginalPrefix); });
+  return {files.empty() ? make_tokenizer(name) : make_tokenizer(name, std::move(files))};
+}
+
+Attachments originals_of(const Checkpoint& checkpoint) {
+  Attachments files = checkpoint.attachments();
+  std::erase_if(files, [](const auto& file) { return !file.first.starts_with(kOriginalPrefix); });
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+// A trained model wherever it is kept: in a Hugging Face folder, or in a checkpoint, with or without adapters.
+#pragma once
+
+#include "training/checkpoint/search.h"
+#include "training/config/config.h"
+#include "training/data/datasets.h"
+
+namespace lockstep {
+
+/// The attachments that hold a Hugging Face model's config.json and generation_config.json have this before the name.
+inline constexpr std::string_view kOriginalPrefix = "original-";
+
+struct StoredModel {
+  std::filesystem::path folder;
+  std::optional<Checkpoint> checkpoint;
+  std::string yaml;  ///< a whole config for the model, without adapters
+  /// With any adapters merged in.
+  std::shared_ptr<const WeightSource> weights;
+  std::string fingerprint;  ///< of samples of every tensor
+  ModelTokenizer tokenizer;
+  Attachments originals;  ///< by their names as attachments
+  bool has_unused_dropout = false;
+
+  Config config(std::span<const std::string> overrides = {}) const;
+};
+
+/// Collective. A Hugging Face folder or hub id, a checkpoint, or a run for its newest good one. If that has adapters,
+/// `base` may say where their base is now.
+StoredModel open_model(const std::string& name, Job& job, Log& log, const std::string& base = "");
+
+/// Collective. The model that a checkpoint's run began with, which must be unchanged; nothing if its weights were
+/// drawn. It is sought where it was, and at `init_from`, which alone counts if the run had another.
+std::optional<StoredModel> open_beginning(const Checkpoint& checkpoint, const std::string& init_from, Job& job,
+                                          Log& log);
+/// The weights that a run without such a model began with, and that its adapters did.
+std::shared_ptr<const WeightSource> redraw_weights(const Config& config, const Beginning& beginning);
+
+/// The config of the job that saved it, parsed, with the model's keys resolved; `overrides` apply on top.
+Config saved_config(const Checkpoint& checkpoint, std::span<const std::string> overrides = {});
+Beginning beginning_of(const Checkpoint& checkpoint);
+ModelTokenizer tokenizer_of(const Checkpoint& checkpoint);
+Attachments originals_of(const Checkpoint& checkpoint);
+
+}  // namespace lockstep
