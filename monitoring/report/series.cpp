@@ -44,7 +44,7 @@ std::vector<Series::Point> Series::points() const {
     keep(stretch.lowest);
     keep(stretch.highest);
   }
-  std::ranges::stable_sort(points, {}, &Point::step);
+  std::ranges::sort(points, {}, &Point::step);
   points.erase(std::ranges::unique(points, {}, &Point::step).begin(), points.end());
   return points;
 }
