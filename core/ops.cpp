@@ -169,6 +169,7 @@ class Checker {
   void operator()(const GradientNorm& op) const {
     flat_parameters(op.gradients, op.segments);
     records<NormPart>("part", op.part, DType::fp64, 1);
+    records<NormPart>("chunks", op.chunks, DType::fp64, op.segments.chunks);
     holds(op.p >= 1, "p must be at least 1");
   }
 

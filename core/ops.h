@@ -334,7 +334,8 @@ struct GradientNorm {
   Tensor gradients;  ///< fp32 [1, n]
   SegmentTable segments;
   double p = 2;
-  Tensor part;  ///< fp64 [1, 3]: a NormPart
+  Tensor part;    ///< fp64 [1, 3]: a NormPart
+  Tensor chunks;  ///< fp64 [chunks, 3], contiguous: one for each chunk
 };
 
 struct ClipResult {

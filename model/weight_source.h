@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,14 @@ inline std::vector<float> transposed(const std::vector<float>& values, int64_t r
   }
   return result;
 }
+
+/// A tensor in host memory.
+struct WholeTensor {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::shared_ptr<const float> values;
+};
+using WholeTensors = std::vector<WholeTensor>;
 
 /// A whole model's weights, wherever and however they are stored. Any rank can read any part, and none reads it all.
 class WeightSource {

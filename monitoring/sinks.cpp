@@ -4,13 +4,26 @@
 
 namespace lockstep {
 
-void Sinks::add(std::shared_ptr<MetricSink> sink, int64_t step) {
-  Entry& entry = entries_.emplace_back(Entry{std::move(sink)});
+void Sinks::add(std::shared_ptr<MetricSink> sink, int64_t step, bool is_prompt) {
+  Entry& entry = entries_.emplace_back(Entry{std::move(sink), is_prompt});
   attempt(entry, [&] { entry.sink->begin(step); });
 }
 
 void Sinks::write(int64_t step, std::span<const Metric> metrics) {
-  for (Entry& entry : entries_) attempt(entry, [&] { entry.sink->write(step, metrics); });
+  if (is_holding_) held_.emplace_back(step, std::vector(metrics.begin(), metrics.end()));
+  for (Entry& entry : entries_) {
+    if (entry.is_prompt || !is_holding_) attempt(entry, [&] { entry.sink->write(step, metrics); });
+  }
+}
+
+void Sinks::release(std::span<const Metric> late) {
+  is_holding_ = false;
+  if (!held_.empty()) held_.front().second.insert(held_.front().second.end(), late.begin(), late.end());
+  for (const auto& line : std::exchange(held_, {})) {
+    for (Entry& entry : entries_) {
+      if (!entry.is_prompt) attempt(entry, [&] { entry.sink->write(line.first, line.second); });
+    }
+  }
 }
 
 void Sinks::sync() {

@@ -29,12 +29,15 @@ AdamW::AdamW(const ParameterTable& table, Communicator& group, const AdamWSettin
                           .first_chunk = std::exchange(chunks, chunks + ceil_div(own.size(), ops::Segment::kChunkSize)),
                           .decays = parameter.spec.is_matrix ? 1 : 0,
                           .counts = parameter.counts() ? 1 : 0});
+      chunk_owners_.insert(chunk_owners_.end(), chunks - segments.back().first_chunk, &parameter);
     }
     rows.push_back({first_row, std::ssize(segments)});
     segments_.push_back({.chunks = chunks});
   }
   segment_rows_ = backend_.allocate({"parameter table", MemoryCategory::optimizer}, DType::int64, std::ssize(segments),
                                     ops::Segment::kFields);
+  chunk_norms_ = backend_.allocate({"gradient norms by chunk", MemoryCategory::workspace}, DType::fp64,
+                                   std::ssize(chunk_owners_), ops::NormPart::kFields);
   if (!segments.empty()) backend_.upload(segments.data(), segment_rows_);
   for (size_t i = 0; i < rows.size(); ++i) segments_[i].rows = segment_rows_.slice_rows(rows[i].begin, rows[i].size());
 }
@@ -45,9 +48,10 @@ void AdamW::start_update(const Update& update, const Tensor& scalars) {
   const double p = settings_.norm_power;
   const std::vector<Range>& owned = table_.owned();
   const int64_t first_part = norm_parts_.rows() / group_.size() * group_.rank();
-  for (int64_t i = 0; i < std::ssize(owned); ++i) {
-    backend_.run(
-        ops::GradientNorm{table_.gradients().at(owned[i]), segments_[i], p, norm_parts_.slice_rows(first_part + i, 1)});
+  for (int64_t i = 0, chunk = 0; i < std::ssize(owned); chunk += segments_[i++].chunks) {
+    backend_.run(ops::GradientNorm{table_.gradients().at(owned[i]), segments_[i], p,
+                                   norm_parts_.slice_rows(first_part + i, 1),
+                                   chunk_norms_.slice_rows(chunk, segments_[i].chunks)});
   }
   group_.all_gather(norm_parts_);
   backend_.run(ops::ClipFactor{norm_parts_, p, settings_.max_gradient_norm, clip, update.loss_scale});
@@ -72,6 +76,17 @@ UpdateResult AdamW::finish_update(std::span<const double> scalars) {
   double weight_squares = 0;
   for (const double part : scalars.subspan(ops::ClipResult::kFields)) weight_squares += part;
   return {applied, clip.norm, static_cast<int64_t>(clip.zeros), weight_squares};
+}
+
+std::vector<std::pair<const Parameter*, ops::NormPart>> AdamW::last_gradient_norms() const {
+  std::vector<ops::NormPart> chunks(chunk_owners_.size());
+  if (!chunks.empty()) backend_.download(chunk_norms_, chunks.data());
+  std::vector<std::pair<const Parameter*, ops::NormPart>> norms;
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    if (norms.empty() || norms.back().first != chunk_owners_[i]) norms.emplace_back(chunk_owners_[i], ops::NormPart{});
+    norms.back().second = ops::join_parts(norms.back().second, chunks[i], settings_.norm_power);
+  }
+  return norms;
 }
 
 ops::AdamCoefficients AdamW::coefficients(double lr) const {

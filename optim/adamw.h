@@ -43,6 +43,10 @@ class AdamW {
   /// Call it with the downloaded scalars before the next update.
   UpdateResult finish_update(std::span<const double> scalars);
 
+  /// What the last update's norm was made of, with the loss scale. Parameters may come several times. Waits for the
+  /// device.
+  std::vector<std::pair<const Parameter*, ops::NormPart>> last_gradient_norms() const;
+
   /// All that a checkpoint needs.
   const FlatBuffer& mean() const { return mean_; }
   const FlatBuffer& variance() const { return variance_; }
@@ -63,6 +67,8 @@ class AdamW {
   Buffer segment_rows_;
   std::vector<ops::SegmentTable> segments_;  ///< for each stretch that is owned
   Buffer norm_parts_;
+  Buffer chunk_norms_;
+  std::vector<const Parameter*> chunk_owners_;
 };
 
 }  // namespace lockstep

@@ -83,6 +83,7 @@ class GpuJob : public Job {
   void sum(std::span<double> values) override { host_.sum(values); }
   void max(std::span<double> values) override { host_.max(values); }
   std::vector<std::string> all_gather(std::string_view bytes) override { return host_.all_gather(bytes); }
+  std::vector<std::string> gather(std::string_view bytes, int root) override { return host_.gather(bytes, root); }
 
   std::unique_ptr<Communicator> connect(Backend& backend, const std::vector<int>& ranks) override {
     if (ranks.size() == 1) return make_solo_communicator();

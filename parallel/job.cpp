@@ -7,6 +7,12 @@
 
 namespace lockstep {
 
+std::vector<std::string> Job::gather(std::string_view bytes, int root) {
+  std::vector<std::string> parts = all_gather(bytes);
+  if (rank() != root) parts.clear();
+  return parts;
+}
+
 void Job::barrier() {
   std::array<double, 1> nothing{};
   sum(nothing);

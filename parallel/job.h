@@ -33,6 +33,9 @@ class Job {
   /// Collective. Every rank's bytes, by rank.
   virtual std::vector<std::string> all_gather(std::string_view bytes) = 0;
 
+  /// Collective. The same on `root`, and nothing elsewhere. They must come to less than 2 GiB.
+  virtual std::vector<std::string> gather(std::string_view bytes, int root);
+
   /// Collective among `ranks`, which are ascending and include this one. The job must outlive the result.
   virtual std::unique_ptr<Communicator> connect(Backend& backend, const std::vector<int>& ranks) = 0;
   /// The device memory that `connect` takes for a group of this size.

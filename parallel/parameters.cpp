@@ -151,8 +151,13 @@ std::vector<Range> ParameterTable::held(const Region& region, int sharded_from_s
   return shards;
 }
 
-std::vector<Range> ParameterTable::alone(const Region& region, int sharded_from_stage) const {
-  return zero_stage_ >= sharded_from_stage ? region.owned : std::vector{replicas_.share_of(region.size())};
+std::vector<Block> ParameterTable::counted_blocks(bool frozen) const {
+  const Region& part = region(frozen);
+  const bool is_sharded = zero_stage_ >= (frozen ? 3 : 1);
+  std::vector<Block> blocks =
+      part.blocks_in(is_sharded ? part.owned : std::vector{replicas_.share_of(part.size())}, kAnySize);
+  std::erase_if(blocks, [](const Block& block) { return !block.parameter->counts(); });
+  return blocks;
 }
 
 Tensor ParameterTable::look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent,

@@ -130,18 +130,17 @@ class ParameterTable {
 
   /// One stretch without ZeRO; with it, one for each unit.
   const std::vector<Range>& owned() const { return trained_.owned; }
-  /// Stretches of what it owns that the replicas hold once between them.
-  std::vector<Range> owned_alone() const { return alone(trained_, 1); }
   /// What stretches of the flat buffers hold, padding aside: of each parameter, up to a row's end, whole rows, and a
   /// row's beginning. Blocks have at most `largest` elements.
   std::vector<Block> blocks_in(std::span<const Range> stretches, int64_t largest = kAnySize) const {
     return trained_.blocks_in(stretches, largest);
   }
-  /// The same for all that this rank holds of the frozen parameters, and for its share of that among the replicas.
+  /// The same for all that this rank holds of the frozen parameters.
   std::vector<Block> frozen_blocks(int64_t largest = kAnySize) const {
     return frozen_.blocks_in(frozen_.owned, largest);
   }
-  std::vector<Block> frozen_blocks_alone() const { return frozen_.blocks_in(alone(frozen_, 3), kAnySize); }
+  /// This rank's share, such that all ranks between them have every element of the model once.
+  std::vector<Block> counted_blocks(bool frozen = false) const;
 
   const FlatBuffer& weights() const { return weights_; }
   const FlatBuffer& gradients() const { return gradients_; }
@@ -184,7 +183,6 @@ class ParameterTable {
   const Region& region(bool frozen) const { return frozen ? frozen_ : trained_; }
   void pad_last_unit();
   std::vector<Range> held(const Region& region, int sharded_from_stage) const;
-  std::vector<Range> alone(const Region& region, int sharded_from_stage) const;
   Tensor look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent, int sharded_from_stage) const;
 
   Backend& backend_;

@@ -8,7 +8,9 @@
 namespace lockstep {
 namespace {
 
-bool keeps_inner_time(Phase phase) { return phase == Phase::evaluation || phase == Phase::checkpoint; }
+bool keeps_inner_time(Phase phase) {
+  return phase == Phase::monitors || phase == Phase::evaluation || phase == Phase::checkpoint;
+}
 
 double reached(QueueClock& clock) {
   const std::optional<double> time = clock.take();

@@ -23,13 +23,14 @@ enum class Phase : std::uint8_t {
   weight_gathers,
   agreement,  ///< the small collectives at a step's ends, in which ranks wait for the slowest
   optimizer,
-  evaluation,  ///< this and the next keep the time of the phases inside them
+  monitors,  ///< this and the next two keep the time of the phases inside them
+  evaluation,
   checkpoint,
   other
 };
-inline constexpr std::array<std::string_view, 13> kPhaseNames = {
+inline constexpr std::array<std::string_view, 14> kPhaseNames = {
     "data",           "forward",   "backward",  "tensor_comm", "context_comm", "pipeline_comm", "gradient_sums",
-    "weight_gathers", "agreement", "optimizer", "evaluation",  "checkpoint",   "other"};
+    "weight_gathers", "agreement", "optimizer", "monitors",    "evaluation",   "checkpoint",    "other"};
 using PhaseSeconds = std::array<double, kPhaseNames.size()>;
 
 /// What a trace says of a stretch of time. The texts must be literals.

@@ -10,7 +10,7 @@ set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OM
 
 add_library(test_files STATIC support/files.cpp)
 target_link_libraries(test_files PUBLIC lockstep_core GTest::gtest nlohmann_json::nlohmann_json)
-add_library(test_support STATIC support/numbers.cpp support/oracle.cpp support/rig.cpp support/targets.cpp)
+add_library(test_support STATIC support/monitor_check.cpp support/numbers.cpp support/oracle.cpp support/rig.cpp support/targets.cpp)
 target_link_libraries(test_support PUBLIC lockstep_training test_files)
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -52,7 +52,8 @@ lockstep_test_program(unit_tests
   core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp core/safetensors_test.cpp
   data/blend_test.cpp data/masks_test.cpp data/sampler_test.cpp
   model/hugging_face_test.cpp
-  monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/report_test.cpp monitoring/sinks_test.cpp
+  monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/monitors_test.cpp monitoring/report_test.cpp
+  monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
   parallel/schedule_test.cpp parallel/timeline_test.cpp
   training/checkpoint_test.cpp training/config_test.cpp training/generation_test.cpp training/lora_test.cpp
@@ -67,7 +68,8 @@ endif()
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp
-  training/layout_mpi_test.cpp training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp
+  training/layout_mpi_test.cpp training/monitors_mpi_test.cpp
+  training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp
   monitoring/timing_mpi_test.cpp)
 target_link_libraries(mpi_tests PRIVATE gpu_layout_suite mpi_main MPI::MPI_CXX)
 lockstep_mpi_test(mpi_tests 8)
@@ -77,8 +79,8 @@ target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
 lockstep_test_program(program_tests tools/damage_test.cpp tools/every_key_test.cpp tools/fine_tune_test.cpp
-  tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp tools/scaling_test.cpp tools/stop_test.cpp
-  tools/train_test.cpp tools/use_test.cpp tools/watch_test.cpp)
+  tools/monitor_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp tools/scaling_test.cpp
+  tools/stop_test.cpp tools/train_test.cpp tools/use_test.cpp tools/watch_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

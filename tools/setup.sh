@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-build_packages=(g++ cmake ninja-build ccache libcli11-dev libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev
+build_packages=(g++ cmake ninja-build ccache libcli11-dev libdnnl-dev libeigen3-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev
   librandom123-dev libsimdjson-dev libspdlog-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzstd-dev
   nlohmann-json3-dev zlib1g-dev)
 # shellcheck disable=SC2034 # for the scripts that source this

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "monitoring/memory_report.h"
+#include "monitoring/monitors/norms.h"
 #include "monitoring/text.h"
 #include "training/checkpoint/save_benchmark.h"
 #include "training/config/field.h"
@@ -91,16 +92,28 @@ std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job
   log_model_and_layout(trainer.model(), log);
   const double peak_flops = device_peak_flops(config, job, backend);
 
+  const MonitoringConfig& monitoring = config.monitoring;
+  const Catalogue catalogue(trainer.model().context());
   std::vector<double> seconds;
+  std::vector<double> norm_seconds;
   StepResult result;
   for (int64_t step = 1; step <= kWarmUpSteps + config.training.train_iters; ++step) {
     const std::vector<Batch> batches = random_batches(config, trainer.batch_share(), step);
     const Stopwatch watch;
-    result = trainer.step(batches, step);
-    if (step > kWarmUpSteps) seconds.push_back(watch.seconds());
+    const BatchTotals totals = trainer.compute_gradients(batches, step);
+    if (monitoring.norms != NormScope::none) {  // on every step, to be timed, and charged at its interval
+      backend.wait();
+      const Stopwatch own;
+      norm_metrics(trainer.parameters(), catalogue, monitoring.norms, trainer.loss_scale(), job);
+      norm_seconds.push_back(own.seconds());
+    }
+    result = trainer.apply_update(totals, step);
+    if (step > kWarmUpSteps) seconds.push_back(watch.seconds() - (norm_seconds.empty() ? 0 : norm_seconds.back()));
   }
 
-  const Throughput rates = trainer.throughput_of(result.batch, median(seconds));
+  const double for_norms =
+      norm_seconds.empty() ? 0 : median(norm_seconds) / static_cast<double>(monitoring.norms_interval);
+  const Throughput rates = trainer.throughput_of(result.batch, median(seconds) + for_norms);
   const MemoryReport memory(job, trainer.grid(), backend);
   for (const std::string& line : memory.lines()) log.info("{}", line);
   log.info("{}: {} tokens/s | {:.4g} s a step | {:.3g} TFLOP/s for each rank | MFU {:.1f}% | peak RSS {:.0f} MiB",
@@ -116,6 +129,11 @@ std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job
   for (const Metric& rate : rates.metrics(job.size(), peak_flops)) metrics.push_back(rate);
   metrics.push_back({"memory_max_allocated_mb", memory.max_allocated_mib()});
   metrics.push_back({"peak_rss_mb", static_cast<int64_t>(memory.peak_resident_mib())});
+  if (for_norms > 0) {
+    log.info("the norm monitor takes {:.3g} s, which every {} steps is {:.2f}% of the time", median(norm_seconds),
+             monitoring.norms_interval, 100 * for_norms / rates.seconds);
+    metrics.push_back({"norms_share", for_norms / rates.seconds});
+  }
   if (save_in.empty()) return metrics;
   for (const Metric& figure : run_save_benchmark(trainer, save_in, log)) metrics.push_back(figure);
   return metrics;

@@ -9,6 +9,16 @@
 
 namespace lockstep {
 
+namespace {
+
+/// The seconds that a job which is ending spends on anything but its save. SIGKILL soon follows SIGTERM.
+double patience_at(Cause cause) {
+  if (cause == Cause::none || cause == Cause::exit_interval) return INFINITY;
+  return cause == Cause::sigterm || cause == Cause::sigint ? 0.2 : 10;
+}
+
+}  // namespace
+
 Loop::Loop(const Parts& parts, const Counters& counters, Provenance provenance)
     : config_(parts.trainer.model().config()),
       job_(parts.trainer.model().job()),
@@ -33,6 +43,7 @@ Status Loop::run(bool owes_evaluation) {
     stops = parts_.stop.poll_after(counters_.step);
     if (!stops && counters_.step < last_step && is_healthy_ && is_time_to_save()) save(config_.checkpoint.async_save);
   }
+  parts_.monitors.finish_drift(patience_at(parts_.stop.cause()));
   if (counters_.step > saved_step_) save(false);
   reporter_.after_last_save();
 
@@ -60,9 +71,11 @@ void Loop::train_step() {
   const Stopwatch watch;
   StepResult result = step_over(step);
   if (const auto batches = next_batches_ ? std::exchange(next_batches_, {}) : batches_of(step)) {
-    const BatchTotals totals = trainer.compute_gradients(*batches, step);
+    const BatchTotals totals = trainer.compute_gradients(*batches, step, parts_.monitors.begin_step(step));
     next_batches_ = batches_of(step + 1);  // while a GPU works
+    reporter_.add(parts_.monitors.before_update(step));
     result = trainer.apply_update(totals, step);
+    reporter_.add(parts_.monitors.after_update(step, result, *batches));
   }
   const double seconds = watch.seconds();
 
@@ -142,15 +155,18 @@ bool Loop::is_time_to_save() const {
 void Loop::save(bool in_background) {
   job_.heartbeat()->enter("saving", counters_.step);
   const Timeline::Scope scope(timeline_, Phase::checkpoint);
+  parts_.monitors.finish_drift();
   parts_.folder.sinks().sync();
   saver_.save({.manifest = {.counters = counters_,
+                            .state = parts_.monitors.state(),
                             .data = parts_.data.history().up_to(counters_.step),
                             .config = config_as_yaml(config_),
                             .tokenizer = provenance_.tokenizer,
                             .beginning = provenance_.beginning},
                .in_background = in_background,
                .prunes = is_healthy_,  // a diverging run must not push out the checkpoints that could rescue it
-               .attachments = provenance_.attachments});
+               .attachments = provenance_.attachments,
+               .initial = parts_.monitors.first_values()});
   saved_step_ = counters_.step;
   since_save_ = {};
 }

@@ -3,6 +3,7 @@
 #include "training/checkpoint/saver.h"
 #include "training/control/stop.h"
 #include "training/data/run_data.h"
+#include "training/monitors.h"
 #include "training/reporter.h"
 
 namespace lockstep {
@@ -14,6 +15,7 @@ class Loop {
   struct Parts {
     Trainer& trainer;
     RunData& data;
+    Monitors& monitors;
     RunFolder& folder;
     StopControl& stop;
     Log& log;

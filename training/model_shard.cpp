@@ -80,12 +80,12 @@ void ModelShard::load_weights(const Checkpoint& checkpoint) {
   table_.refresh_working_weights();
 }
 
-LossTotal ModelShard::evaluate(std::span<const Batch> batches) {
+LossTotal ModelShard::evaluate(std::span<const Batch> batches, const Microbatch::Use& use) {
   const BatchTotals totals = count(batches);
   std::vector<Batch> padded;
   if (table_.zero_stage() == 3) batches = padded = with_dummies(batches);
   const Buffer loss_sum = backend().zeros({"loss"}, DType::fp64, 1, 1);
-  Pass pass(context_, chunks_, batches, {.loss = {loss_sum}});
+  Pass pass(context_, chunks_, batches, {.use = use, .loss = {loss_sum}});
   run(ScheduleKind::forward_only, batches.size(), pass);
   std::array<double, 1> sum{};
   backend().download(loss_sum, sum.data());

@@ -42,8 +42,8 @@ class ModelShard {
   /// Those that train.
   void load_weights(const Checkpoint& checkpoint);
 
-  /// Without dropout. Replicas may have different numbers of microbatches, or none.
-  LossTotal evaluate(std::span<const Batch> batches);
+  /// Without dropout, unless `use` has a key. Replicas may have different numbers of microbatches, or none.
+  LossTotal evaluate(std::span<const Batch> batches, const Microbatch::Use& use = {});
   /// The whole vocabulary's logits for the token after one sequence, which every replica must pass.
   std::vector<float> next_logits(const Batch& batch, KvCache& cache);
   /// Collective too. Of the whole model and its adapters, without padding and copies.

@@ -37,7 +37,7 @@ Reporter::Reporter(Trainer& trainer, const RunData& data, RunFolder& folder, Log
       tracer_(job_, trainer.grid(), timeline_, log, config_.monitoring.trace_steps, traces_path(config_.run.dir)),
       start_{counters.step, timeline_.totals()},
       last_line_(start_) {
-  folder.sinks().add(std::make_shared<ConsoleSink>(log, progress_, config_.training.skip_iters), counters.step);
+  folder.sinks().add(std::make_shared<ConsoleSink>(log, progress_, config_.training.skip_iters), counters.step, true);
   for (const Range steps : config_.monitoring.trace_steps) {
     if (steps.begin <= progress_.last_step) continue;
     log.warn_once(fmt::format("monitoring.trace_steps names step {}, but the run ends at step {}", steps.begin,

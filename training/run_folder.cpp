@@ -27,6 +27,7 @@ constexpr const char* kValidationLoss = "valid_loss";
 fs::path metrics_path(const fs::path& run_dir) { return run_dir / kMetrics; }
 fs::path resolved_config_path(const fs::path& run_dir) { return run_dir / kConfig; }
 fs::path traces_path(const fs::path& run_dir) { return run_dir / kTraces; }
+fs::path fingerprints_path(const fs::path& run_dir) { return run_dir / "fingerprints"; }
 
 RunFolder::RunFolder(const Config& config, Job& job, Log& log)
     : config_(config), job_(job), log_(log), path_(config.run.dir), writes_(job.rank() == 0), sinks_(log) {
@@ -75,6 +76,7 @@ void RunFolder::record(const Status& status) {
 }
 
 void RunFolder::record_failure(int64_t step, const std::exception& error) {
+  sinks_.release({});
   if (dynamic_cast<const AgreedError*>(&error) == nullptr) writes_ = true;
   const Cause cause = dynamic_cast<const Divergence*>(&error) != nullptr ? Cause::diverged : Cause::error;
   record({RunState::failed, step, cause, error.what()});
@@ -100,8 +102,9 @@ void RunFolder::on_first_rank(FunctionRef<void()> work) const {
 }
 
 void RunFolder::set_aside_earlier_run() {
-  const std::array<fs::path, 6> files = {path_ / kMetrics, path_ / kConfig, path_ / kLog,
-                                         path_ / kEvents,  path_ / kTraces, status_path(path_)};
+  const std::array<fs::path, 7> files = {path_ / kMetrics,        path_ / kConfig, path_ / kLog,
+                                         path_ / kEvents,         path_ / kTraces, status_path(path_),
+                                         fingerprints_path(path_)};
   if (std::none_of(files.begin(), files.begin() + 3, [](const fs::path& file) { return fs::exists(file); })) return;
   int number = 1;
   while (fs::exists(path_ / "previous" / std::to_string(number))) ++number;

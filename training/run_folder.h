@@ -10,6 +10,7 @@ namespace lockstep {
 std::filesystem::path metrics_path(const std::filesystem::path& run_dir);
 std::filesystem::path resolved_config_path(const std::filesystem::path& run_dir);
 std::filesystem::path traces_path(const std::filesystem::path& run_dir);
+std::filesystem::path fingerprints_path(const std::filesystem::path& run_dir);
 
 /// The files under `run.dir`, but for what is in the checkpoints. Rank 0 writes them. Once training has begun, a
 /// failure to write warns and goes on.

@@ -42,13 +42,13 @@ Trainer::Trainer(const Config& config, Job& job, Backend& backend, Weights weigh
   if (config.run.precision == Precision::fp8) fp8_.emplace(backend, config.fp8, config.model.num_layers);
 }
 
-BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t step) {
+BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer) {
   // Counting the targets first lets every token carry its final weight, however the batch is divided.
   const BatchTotals totals = model_.count(batches);
   const OutputHead::Loss loss{scalars_.slice_cols(0, 1),
                               static_cast<float>(scaler_.scale / std::max(totals.targets, 1.0))};
   model_.backend().run(ops::Zero{loss.sum});
-  const Microbatch::Use use{random_stream(config_, "dropout").fold(step), fp8_ ? &*fp8_ : nullptr};
+  const Microbatch::Use use{random_stream(config_, "dropout").fold(step), fp8_ ? &*fp8_ : nullptr, nullptr, observer};
   Pass pass(model_.context(), model_.chunks(), batches, {use, loss, &reducer_});
   model_.run(config_.parallel.schedule, batches.size(), pass);
   reducer_.finish();
@@ -83,6 +83,10 @@ StepResult Trainer::apply_update(const BatchTotals& totals, int64_t step) {
   }
   if (fp8_) fp8_->end_step(optimizer_.updates(), model_.job());  // by updates, which a skipped step cannot jump
   return result;
+}
+
+void Trainer::replay(std::span<const Batch> batches, int64_t step, ActivationObserver& observer) {
+  model_.evaluate(batches, {.dropout_key = random_stream(config_, "dropout").fold(step), .observer = &observer});
 }
 
 std::vector<StateBuffer> Trainer::state_buffers() const {

@@ -37,8 +37,11 @@ class Trainer {
     return apply_update(compute_gradients(batches, step), step);
   }
   /// Its two halves. In between, `parameters()` holds the raw gradients of the whole global batch.
-  BatchTotals compute_gradients(std::span<const Batch> batches, int64_t step);
+  BatchTotals compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer = nullptr);
   StepResult apply_update(const BatchTotals& totals, int64_t step);
+
+  /// That step's forward passes again, with its dropout, for the observer alone. FP8 runs in bf16 here.
+  void replay(std::span<const Batch> batches, int64_t step, ActivationObserver& observer);
 
   /// Between steps, these two are all that it remembers. The second is collective.
   std::vector<StateBuffer> state_buffers() const;
@@ -48,6 +51,7 @@ class Trainer {
   /// What the gradients carry until the next update; 1 but in fp16.
   double loss_scale() const { return scaler_.scale; }
   ModelShard& model() { return model_; }
+  const AdamW& optimizer() const { return optimizer_; }
   ParameterTable& parameters() const { return model_.context().table; }
   const Grid& grid() const { return model_.grid(); }
   BatchShare batch_share() const { return model_.batch_share(); }

@@ -39,7 +39,6 @@ int64_t workspace_bytes(const ops::NormBackward& op);
 int64_t workspace_bytes(const ops::Attention& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);
 int64_t workspace_bytes(const ops::DecodeAttention& op);
-int64_t workspace_bytes(const ops::GradientNorm& op);
 int64_t workspace_bytes(const ops::AdamW& op);
 
 }  // namespace lockstep::cpu

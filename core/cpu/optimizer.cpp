@@ -38,8 +38,8 @@ LOCKSTEP_ELEMENT double power_sum(float* values, int64_t count, float unit, doub
   });
 }
 
-void gradient_norm(const ops::GradientNorm& op, const Tensor& workspace) {
-  auto* parts = workspace.data<ops::NormPart>();
+void gradient_norm(const ops::GradientNorm& op, const Tensor& /*workspace*/) {
+  auto* parts = op.chunks.data<ops::NormPart>();
   for_each_chunk(op.segments, [&](int64_t index, ops::Chunk chunk) HWY_ATTR {
     const int64_t count = chunk.counts ? chunk.elements.size() : 0;
     const Row gradients = chunk_of(op.gradients, chunk);
@@ -103,7 +103,6 @@ void run(const ops::ClipFactor& op, const Tensor& /*workspace*/) {
       ops::clip_result(op.parts.data<ops::NormPart>(), op.parts.rows(), op.p, op.max_norm, op.loss_scale);
 }
 
-int64_t workspace_bytes(const ops::GradientNorm& op) { return op.segments.chunks * int64_t{sizeof(ops::NormPart)}; }
 int64_t workspace_bytes(const ops::AdamW& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
 
 }  // namespace lockstep::cpu

@@ -45,7 +45,6 @@ int64_t workspace_bytes(const ops::SumRows& op);
 int64_t workspace_bytes(const ops::NormBackward& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);
 int64_t workspace_bytes(const ops::DecodeAttention& op);
-int64_t workspace_bytes(const ops::GradientNorm& op);
 int64_t workspace_bytes(const ops::AdamW& op);
 
 /// The shared memory that a block of the portable attention needs. It grows with the head size.

@@ -104,7 +104,7 @@ __global__ void join_sums(const double* sums, int64_t count, double* total) {
 }  // namespace
 
 void run(const ops::GradientNorm& op, const Queue& queue) {
-  auto* parts = queue.workspace.data<ops::NormPart>();
+  auto* parts = op.chunks.data<ops::NormPart>();
   launch(chunk_norms, reducing_blocks(op.segments.chunks), queue.stream, op.gradients, Segments(op.segments),
          ops::summed_power(op.p), parts);
   launch(join_norms, reducing_blocks(1), queue.stream, parts, op.segments.chunks, op.p, op.part.data<ops::NormPart>());
@@ -125,7 +125,6 @@ void run(const ops::AdamW& op, const Queue& queue) {
   launch(join_sums, reducing_blocks(1), queue.stream, sums, op.segments.chunks, op.sum_squares.data<double>());
 }
 
-int64_t workspace_bytes(const ops::GradientNorm& op) { return op.segments.chunks * int64_t{sizeof(ops::NormPart)}; }
 int64_t workspace_bytes(const ops::AdamW& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
 
 }  // namespace lockstep::cuda

@@ -1,5 +1,6 @@
 #include "model/hugging_face/names.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -36,10 +37,11 @@ Location locate(const ModelSpec& spec, const std::string& module) {
 }
 
 Location locate_tensor(const ModelSpec& spec, const std::string& tensor) {
-  const size_t dot = tensor.rfind('.');
+  const size_t factor = tensor.find(".lora_");
+  const size_t dot = std::min(factor, tensor.rfind('.'));
   Location location = locate(spec, tensor.substr(0, dot));
   location.module += tensor.substr(dot);
-  location.is_transposed = location.is_transposed && tensor.ends_with(".weight");
+  location.is_transposed = location.is_transposed && tensor.ends_with(".weight") && factor == std::string::npos;
   return location;
 }
 

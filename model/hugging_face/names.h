@@ -20,7 +20,7 @@ inline bool has_gpt2_names(const ModelSpec& spec) {
 }
 
 Location locate(const ModelSpec& spec, const std::string& module);
-/// The same for a tensor, "MODULE.weight" or "MODULE.bias": `module` is then its whole name.
+/// The same for a tensor, such as "MODULE.bias" or "MODULE.lora_A.weight": `module` is then its whole name.
 Location locate_tensor(const ModelSpec& spec, const std::string& tensor);
 
 }  // namespace lockstep::hugging_face

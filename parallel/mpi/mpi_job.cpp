@@ -29,25 +29,8 @@ class MpiJob : public Job {
   void sum(std::span<double> values) override { reduce(values, MPI_SUM); }
   void max(std::span<double> values) override { reduce(values, MPI_MAX); }
 
-  std::vector<std::string> all_gather(std::string_view bytes) override {
-    const auto length = static_cast<int>(bytes.size());
-    std::vector<int> lengths(size());
-    agree([&](MPI_Request* request) {
-      MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, comm_.get(), request);
-    });
-
-    std::vector<int> starts(size() + 1);
-    std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
-    std::string joined(starts.back(), '\0');
-    agree([&](MPI_Request* request) {
-      MPI_Iallgatherv(bytes.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(), MPI_CHAR,
-                      comm_.get(), request);
-    });
-
-    std::vector<std::string> parts(size());
-    for (int rank = 0; rank < size(); ++rank) parts[rank] = joined.substr(starts[rank], lengths[rank]);
-    return parts;
-  }
+  std::vector<std::string> all_gather(std::string_view bytes) override { return gather_to(bytes, std::nullopt); }
+  std::vector<std::string> gather(std::string_view bytes, int root) override { return gather_to(bytes, root); }
 
   std::unique_ptr<Communicator> connect(Backend& backend, const std::vector<int>& ranks) override {
     if (ranks.size() == 1) return make_solo_communicator();
@@ -70,6 +53,30 @@ class MpiJob : public Job {
   }
 
  private:
+  /// Without a root, to all.
+  std::vector<std::string> gather_to(std::string_view bytes, std::optional<int> root) {
+    const auto length = static_cast<int>(bytes.size());
+    std::vector<int> lengths(size());
+    agree([&](MPI_Request* request) {
+      MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, comm_.get(), request);
+    });
+
+    std::vector<int> starts(size() + 1);
+    std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+    const bool receives = root.value_or(rank()) == rank();
+    std::string joined(receives ? starts.back() : 0, '\0');
+    agree([&](MPI_Request* request) {
+      root ? MPI_Igatherv(bytes.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(), MPI_CHAR, *root,
+                          comm_.get(), request)
+           : MPI_Iallgatherv(bytes.data(), length, MPI_CHAR, joined.data(), lengths.data(), starts.data(), MPI_CHAR,
+                             comm_.get(), request);
+    });
+
+    std::vector<std::string> parts(receives ? size() : 0);
+    for (size_t rank = 0; rank < parts.size(); ++rank) parts[rank] = joined.substr(starts[rank], lengths[rank]);
+    return parts;
+  }
+
   void reduce(std::span<double> values, MPI_Op operation) {
     agree([&](MPI_Request* request) {
       MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, operation, comm_.get(),

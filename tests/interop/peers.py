@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,43 @@ import transformers
 LOCKSTEP = Path(os.environ["LOCKSTEP"]).resolve()
 ROOT = Path(__file__).parents[2]
 ONE_RANK, GRID = (1, []), (4, ["parallel.tensor=2", "parallel.pipeline=2"])
+SHAPE = {
+    "vocab_size": 261,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "bos_token_id": 256,
+    "eos_token_id": 256,
+}
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
+SMALL = {
+    "gpt2": transformers.GPT2Config(
+        vocab_size=261, n_embd=32, n_layer=2, n_head=4, n_inner=48, n_positions=30, bos_token_id=256, eos_token_id=256
+    ),
+    "llama2": transformers.LlamaConfig(**{**SHAPE, "num_key_value_heads": 4}, pad_token_id=ord("e")),
+    "llama3": transformers.LlamaConfig(
+        **SHAPE, tie_word_embeddings=True, rope_parameters={"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}
+    ),
+    "llama_biases": transformers.LlamaConfig(
+        **SHAPE, attention_bias=True, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 2.0}
+    ),
+    "mistral": transformers.MistralConfig(**SHAPE, sliding_window=5, head_dim=12),
+    "qwen2": transformers.Qwen2Config(**SHAPE, tie_word_embeddings=True),
+    "qwen3": transformers.Qwen3Config(**{**SHAPE, "num_key_value_heads": 1}, head_dim=16),
+}
+
+
+def small_model(family, folder, dtype=torch.float32, **saving):
+    """With weights so large that every term matters, gains and biases included."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(SMALL[family])
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.normal_(1 if re.search(r"(norm|ln_.)\.weight", name) else 0, 0.2)
+    model.to(dtype).save_pretrained(folder, **saving)
+    return folder
 
 
 def lockstep(*arguments, ranks=1, cwd=None, status=0):
@@ -22,14 +60,17 @@ def lockstep(*arguments, ranks=1, cwd=None, status=0):
 
 
 class Run:
-    """A config in a folder: ten steps in fp32, on this project's own manual as text."""
+    """A config in a folder: ten steps in fp32, on text that stays the same."""
 
     def __init__(self, folder, model, lr, *overrides, length=24):
         self.folder, self.lr, self.config = folder, lr, folder / "run.yaml"
+        (folder / "text.txt").write_text(
+            "".join(f"Step {n} of the run takes {n * n % 89} ms, they say.\n" for n in range(99))
+        )
         config = {
             "run": {"dir": str(folder / "run"), "precision": "fp32", "device": "cpu"},
             "model": {"init_from": str(model)},
-            "data": {"train": str(ROOT / "docs/architecture.md"), "seq_length": length},
+            "data": {"train": str(folder / "text.txt"), "seq_length": length},
             "training": {"train_iters": 10, "global_batch_size": 2},
             "optimizer": {"lr": lr, "lr_decay_style": "constant"},
             "monitoring": {"log_interval": 1, "peak_tflops": 1},

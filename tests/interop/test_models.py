@@ -16,53 +16,18 @@ from peers import (
     LOCKSTEP,
     ONE_RANK,
     ROOT,
+    SMALL,
     Run,
     assert_follows,
     assert_same_logits,
     load,
     lockstep,
+    small_model,
     train_in_pytorch,
 )
 
 GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 IDS = [(7 * i * i + 3) % 256 for i in range(20)]
-SHAPE = {
-    "vocab_size": 261,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "bos_token_id": 256,
-    "eos_token_id": 256,
-}
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
-SMALL = {
-    "gpt2": transformers.GPT2Config(
-        vocab_size=261, n_embd=32, n_layer=2, n_head=4, n_inner=48, n_positions=30, bos_token_id=256, eos_token_id=256
-    ),
-    "llama2": transformers.LlamaConfig(**{**SHAPE, "num_key_value_heads": 4}, pad_token_id=ord("e")),
-    "llama3": transformers.LlamaConfig(
-        **SHAPE, tie_word_embeddings=True, rope_parameters={"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}
-    ),
-    "llama_biases": transformers.LlamaConfig(
-        **SHAPE, attention_bias=True, rope_parameters={"rope_type": "linear", "rope_theta": 100.0, "factor": 2.0}
-    ),
-    "mistral": transformers.MistralConfig(**SHAPE, sliding_window=5, head_dim=12),
-    "qwen2": transformers.Qwen2Config(**SHAPE, tie_word_embeddings=True),
-    "qwen3": transformers.Qwen3Config(**{**SHAPE, "num_key_value_heads": 1}, head_dim=16),
-}
-
-
-def small_model(family, folder, dtype=torch.float32, **saving):
-    """With weights so large that every term matters, gains and biases included."""
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(SMALL[family])
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            weight.normal_(1 if re.search(r"(norm|ln_.)\.weight", name) else 0, 0.2)
-    model.to(dtype).save_pretrained(folder, **saving)
-    return folder
 
 
 def download(name):
@@ -196,7 +161,6 @@ def test_the_manuals_example_runs_as_written(folder):
     page = (ROOT / "docs/fine-tuning.md").read_text()
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     (folder / "configs").symlink_to(ROOT / "configs")
-    (folder / "docs").symlink_to(ROOT / "docs")
     path = f"{LOCKSTEP.parent}:{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True

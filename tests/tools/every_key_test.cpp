@@ -95,6 +95,22 @@ std::vector<Change> changes_for_fine_tuning() {
   };
 }
 
+std::vector<Change> changes_of_the_monitors() {
+  const std::string norms = "monitoring.norms=all";
+  const std::string drift = "monitoring.drift=q_proj";
+  const std::string fingerprints = "monitoring.fingerprint_interval=4";
+  return {
+      {norms},
+      {"monitoring.norms_interval=2", norms},
+      {drift},
+      {"monitoring.drift_interval=2", drift},
+      {"monitoring.activation_interval=2", drift},
+      {fingerprints},
+      {"monitoring.fingerprints=embeddings", fingerprints},
+      {"monitoring.min_max_norm_interval=2"},
+  };
+}
+
 std::vector<Change> changes_of_the_training() {
   const std::string split = "data.split=9,1";
   const std::string documents = "data.separator='\\n'";
@@ -155,7 +171,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
     const Outcome outcome =
         shell("rm -rf run; lockstep train a.yaml " + overrides +
               " > log.txt; s=$?; cut -c12- log.txt | grep -v -e '^step' -e '^finished' -e '^ms a step' | "
-              "sed 's/peak RSS.*//; s/GB in.*GB.s//; s/paused for.*//' | sort; ls run run/checkpoints; exit $s");
+              "sed 's/peak RSS.*//; s/GB in.*GB.s//; s/paused for.*//' | sort; ls run run/checkpoints; cat "
+              "run/fingerprints/* 2>/dev/null; exit $s");
     if (outcome.status != 0 || status()["step"] == 0) return outcome.err;
     const nlohmann::json line = metrics().front();
     const double flops_a_token = line["tflops_per_device"].get<double>() * 1e12 / line["tokens_per_sec"].get<double>();
@@ -172,6 +189,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
                                    "run.distributed_timeout_minutes",
                                    "checkpoint.accept_new_data",
                                    "data.skip_bad_records",
+                                   "monitoring.loss_spike_factor",
+                                   "monitoring.grad_spike_factor",
                                    "fp8.reduce_amax",
                                    "parallel.sequence_parallel",
                                    "parallel.virtual_stages",
@@ -179,8 +198,8 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
                                    "parallel.overlap_communication"};
   ASSERT_EQ(observe(""), observe(""));
   std::vector<Change> changes;
-  for (const auto& part :
-       {changes_of_the_model(), changes_of_the_training(), changes_for_scale(), changes_for_fine_tuning()})
+  for (const auto& part : {changes_of_the_model(), changes_of_the_training(), changes_for_scale(),
+                           changes_for_fine_tuning(), changes_of_the_monitors()})
     changes.insert(changes.end(), part.begin(), part.end());
   for (const auto& [assignment, setting] : changes) {
     const std::string before = observe(setting);

@@ -13,6 +13,8 @@ namespace lockstep {
 
 /// Each kind of state has one fp32 value for every parameter, and files of its own.
 inline constexpr const char* kWeightsKind = "weights";
+/// But this one has only the tensors whose drift is followed.
+inline constexpr const char* kInitialKind = "initial";
 
 /// Small files that a checkpoint carries as they are, such as its tokenizer's: their contents, by name.
 using Attachments = std::map<std::string, std::string>;

@@ -35,7 +35,7 @@ void Saver::save(Request request) {
                       1);
   }
   request_ = std::move(request);
-  request_.manifest.state = trainer_.named_state();
+  request_.manifest.state.merge(trainer_.named_state());
   request_.manifest.ranks = job_.size();
   request_.in_background = request_.in_background && has_snapshot_memory();
   draft_ = store_.draft_of(request_.manifest.counters.step, job_name_);
@@ -113,6 +113,9 @@ void Saver::write_own_files() {
       return std::span(chunk).first(flat.size());
     }));
   }
+  if (!request_.initial.empty())
+    own_.files.push_back(write_whole_tensors(draft_, kInitialKind, job_.rank(), request_.initial));
+  for (const WholeTensor& tensor : request_.initial) own_.shapes[tensor.name] = tensor.shape;
   if (job_.rank() == 0 && request_.attachments) {
     for (const auto& [name, contents] : *request_.attachments) {
       write_file_atomically(draft_ / name, contents);

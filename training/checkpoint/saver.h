@@ -16,10 +16,11 @@ namespace lockstep {
 class Saver {
  public:
   struct Request {
-    Manifest manifest;  ///< without what the trainer has: its files, shapes and state
+    Manifest manifest;  ///< without what the trainer has: its files, its shapes and its own state
     bool in_background = false;
     bool prunes = true;
     std::shared_ptr<const Attachments> attachments;
+    WholeTensors initial;  ///< this rank's of that kind
   };
 
   /// Everything passed must outlive it.

@@ -20,10 +20,40 @@ SafetensorsEntry entry_of(const Block& block) {
           {rows.size(), cols.size()}};
 }
 
+/// Keeps a file's record as it is written.
+class ShardWriter {
+ public:
+  ShardWriter(const std::filesystem::path& folder, const std::string& kind, int rank,
+              std::span<const SafetensorsEntry> entries)
+      : record_{.name = fmt::format("{}-{:05}.safetensors", kind, rank), .kind = kind}, file_(folder / record_.name) {
+    const std::string header = safetensors_header(entries);
+    append(std::as_bytes(std::span(header)));
+  }
+
+  void begin_piece(const std::string& tensor, Range rows, Range cols) {
+    record_.pieces.push_back({tensor, rows, cols, record_.bytes});
+  }
+  void append(std::span<const std::byte> bytes) {
+    checksum_.add(bytes);
+    file_.write(bytes);
+    const int64_t before = std::exchange(record_.bytes, record_.bytes + std::ssize(bytes));
+    if (before / kBytesBetweenWritebacks != record_.bytes / kBytesBetweenWritebacks) file_.start_writeback();
+  }
+  ShardFile commit() {
+    file_.commit();
+    record_.checksum = checksum_.text();
+    return record_;
+  }
+
+ private:
+  ShardFile record_;
+  AtomicFile file_;
+  Checksum checksum_;
+};
+
 }  // namespace
 
-ShardPlan::ShardPlan(const ParameterTable& table) : blocks_(table.blocks_in(table.owned_alone())) {
-  std::erase_if(blocks_, [](const Block& block) { return !block.parameter->counts(); });
+ShardPlan::ShardPlan(const ParameterTable& table) : blocks_(table.counted_blocks()) {
   for (const Block& block : blocks_) elements_ += block.size();
 }
 
@@ -33,32 +63,31 @@ void ShardPlan::add_shapes(Manifest& manifest) const {
 
 ShardFile ShardPlan::write(const std::filesystem::path& folder, const std::string& kind, int rank,
                            Source source) const {
-  ShardFile record{.name = fmt::format("{}-{:05}.safetensors", kind, rank), .kind = kind};
-  AtomicFile file(folder / record.name);
-  Checksum checksum;
-  const auto append = [&](std::span<const std::byte> bytes) {
-    checksum.add(bytes);
-    file.write(bytes);
-    const int64_t before = std::exchange(record.bytes, record.bytes + std::ssize(bytes));
-    if (before / kBytesBetweenWritebacks != record.bytes / kBytesBetweenWritebacks) file.start_writeback();
-  };
-
   std::vector<SafetensorsEntry> entries(blocks_.size());
   std::ranges::transform(blocks_, entries.begin(), entry_of);
-  const std::string header = safetensors_header(entries);
-  append(std::as_bytes(std::span(header)));
+  ShardWriter writer(folder, kind, rank, entries);
   int64_t before = 0;
   for (const Block& block : blocks_) {
-    record.pieces.push_back({block.parameter->spec.name, block.rows, block.cols, record.bytes});
+    writer.begin_piece(block.parameter->spec.name, block.rows, block.cols);
     for (int64_t done = 0; done < block.size(); done += kChunk) {
-      append(std::as_bytes(
+      writer.append(std::as_bytes(
           source({block.offset + done, block.offset + std::min(done + kChunk, block.size())}, before + done)));
     }
     before += block.size();
   }
-  file.commit();
-  record.checksum = checksum.text();
-  return record;
+  return writer.commit();
+}
+
+ShardFile write_whole_tensors(const std::filesystem::path& folder, const std::string& kind, int rank,
+                              const WholeTensors& tensors) {
+  std::vector<SafetensorsEntry> entries;
+  for (const WholeTensor& tensor : tensors) entries.push_back({tensor.name, tensor.shape});
+  ShardWriter writer(folder, kind, rank, entries);
+  for (const auto& [name, shape, values] : tensors) {
+    writer.begin_piece(name, {0, rows_of(shape)}, {0, shape.back()});
+    writer.append(std::as_bytes(std::span(values.get(), rows_of(shape) * shape.back())));
+  }
+  return writer.commit();
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/function_ref.h"
+#include "model/weight_source.h"
 #include "parallel/parameters.h"
 #include "training/checkpoint/manifest.h"
 
@@ -40,5 +41,9 @@ class ShardPlan {
   std::vector<Block> blocks_;
   int64_t elements_ = 0;
 };
+
+/// The same for whole tensors from host memory.
+ShardFile write_whole_tensors(const std::filesystem::path& folder, const std::string& kind, int rank,
+                              const WholeTensors& tensors);
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include "model/fp8.h"
 #include "model/spec.h"
 #include "monitoring/flops.h"
+#include "monitoring/monitors/scopes.h"
 #include "optim/adamw.h"
 #include "optim/loss_scaler.h"
 #include "optim/lr_schedule.h"
@@ -138,6 +139,16 @@ struct MonitoringConfig {
   FlopsConvention flops_convention = FlopsConvention::model;
   double peak_tflops = 0;
   bool log_on_each_node = false;
+  NormScope norms = NormScope::none;
+  int64_t norms_interval = 0;
+  std::vector<std::string> drift;
+  int64_t drift_interval = 0;
+  int64_t activation_interval = -1;
+  int64_t fingerprint_interval = 0;
+  FingerprintScope fingerprints = FingerprintScope::all;
+  int64_t min_max_norm_interval = -1;
+  double loss_spike_factor = 1.2;
+  double grad_spike_factor = 4;
   bool tensorboard = true;
   std::vector<Range> trace_steps;
 };

@@ -6,6 +6,7 @@
 #include "core/host.h"
 #include "model/hugging_face/names.h"
 #include "model/lora_targets.h"
+#include "monitoring/monitors/catalogue.h"
 #include "training/config/hints.h"
 #include "training/config/layout.h"
 #include "training/config/schema.h"
@@ -113,6 +114,25 @@ void resolve_lora(Config& config) {
   }
 }
 
+void resolve_monitors(Config& config) {
+  MonitoringConfig& monitoring = config.monitoring;
+  derive(config, "monitoring.norms_interval", monitoring.norms_interval, monitoring.log_interval);
+  derive(config, "monitoring.drift_interval", monitoring.drift_interval,
+         monitoring.drift.empty() ? 0 : monitoring.log_interval);
+  derive(config, "monitoring.activation_interval", monitoring.activation_interval, monitoring.log_interval);
+  if (monitoring.fingerprint_interval > 0)
+    derive(config, "monitoring.min_max_norm_interval", monitoring.min_max_norm_interval,
+           monitoring.fingerprint_interval);
+  const ModelSpec spec = model_spec(config);
+  for (const std::string& fragment : monitoring.drift) {
+    if (!modules_matching(spec, {fragment}).empty()) continue;
+    config.reject("monitoring.drift",
+                  fmt::format("has '{}', which is in the name of no matrix that {}; those have names like {}.weight",
+                              fragment, config.lora ? "has an adapter" : "trains",
+                              hugging_face::locate(spec, modules_matching(spec, {""}).back()).module));
+  }
+}
+
 void check_blend(const Config& config, std::string_view key, const std::vector<DatasetEntry>& entries) {
   const auto weighted =
       std::ranges::count_if(entries, [](const DatasetEntry& entry) { return entry.weight.has_value(); });
@@ -181,6 +201,7 @@ void resolve(Config& config, int ranks, Purpose purpose) {
   resolve_shape(config);
   check_options_of_the_model(config);
   resolve_lora(config);
+  resolve_monitors(config);
   resolve_schedule(config);
   resolve_layout(config, ranks);
   derive(config, "monitoring.log_on_each_node", config.monitoring.log_on_each_node,

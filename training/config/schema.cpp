@@ -298,6 +298,41 @@ std::vector<Key> monitoring_keys(MonitoringConfig& monitoring) {
   };
 }
 
+std::vector<Key> monitor_keys(MonitoringConfig& monitoring) {
+  const Applicability follows{!monitoring.drift.empty(), "with monitoring.drift"};
+  return {
+      {"monitoring.norms", choice(monitoring.norms, {"none", "all", "layer_norm_only"}),
+       "Log the largest and the mean size of each parameter and its gradient; `layer_norm_only` keeps the norms and "
+       "the embeddings."},
+      {"monitoring.norms_interval",
+       integer(monitoring.norms_interval, 1),
+       "Steps between those.",
+       "log_interval",
+       {monitoring.norms != NormScope::none, "with monitoring.norms"}},
+      {"monitoring.drift", names(monitoring.drift, "[q_proj, layers.0.]"),
+       "Follow the matrices, or their adapters, that have one of these in their names: their drift, and their inputs "
+       "and outputs."},
+      {"monitoring.drift_interval", integer(monitoring.drift_interval, 1), "Steps between measures of the drift.",
+       "log_interval", follows},
+      {"monitoring.activation_interval", integer(monitoring.activation_interval, 0),
+       "Steps between statistics of their inputs and outputs; 0 is never.", "log_interval", follows},
+      {"monitoring.fingerprint_interval", integer(monitoring.fingerprint_interval, 1),
+       "Steps between each rank's dumps of its shards' fingerprints, in `<run.dir>/fingerprints`."},
+      {"monitoring.fingerprints",
+       choice(monitoring.fingerprints, {"all", "embeddings"}),
+       "Which shards.",
+       "",
+       {monitoring.fingerprint_interval > 0, "with monitoring.fingerprint_interval"}},
+      {"monitoring.min_max_norm_interval", integer(monitoring.min_max_norm_interval, 0),
+       "Steps between tables of the minimum, maximum and norm of all that the optimizers hold; 0 is never.",
+       "fingerprint_interval"},
+      {"monitoring.loss_spike_factor", number(monitoring.loss_spike_factor, kNonNegative),
+       "A loss this many times its running mean, and far outside its scatter, raises an alert; 0 is never."},
+      {"monitoring.grad_spike_factor", number(monitoring.grad_spike_factor, kNonNegative),
+       "The same for the gradient norm."},
+  };
+}
+
 std::vector<Key> sample_keys(SampleConfig& sample) {
   return {
       {"sample.tokens", integer(sample.tokens, 0, 1 << 20),
@@ -318,7 +353,8 @@ std::vector<Key> keys_of(Config& config) {
        {run_keys(config.run), model_keys(config.model), weight_keys(config.model), lora_keys(config.lora),
         fp8_keys(config.fp8, config.run), data_keys(config.data), training_keys(config.training, config.data),
         optimizer_keys(config.optimizer, config.run), parallel_keys(config.parallel),
-        checkpoint_keys(config.checkpoint), monitoring_keys(config.monitoring), sample_keys(config.sample)}) {
+        checkpoint_keys(config.checkpoint), monitoring_keys(config.monitoring), monitor_keys(config.monitoring),
+        sample_keys(config.sample)}) {
     keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;
@@ -352,6 +388,12 @@ bool affects_the_step(std::string_view name) {
                        "monitoring.mem",
                        "monitoring.tensorboard",
                        "monitoring.trace_",
+                       "monitoring.drift",
+                       "monitoring.activation_",
+                       "monitoring.fingerprint",
+                       "monitoring.min_max_",
+                       "monitoring.loss_",
+                       "monitoring.grad_",
                        "sample."};
   return name == "data.seq_length" ||
          std::ranges::none_of(others, [&](std::string_view prefix) { return name.starts_with(prefix); });

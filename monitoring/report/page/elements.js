@@ -1,7 +1,7 @@
 // The page's building blocks. Every string enters the document as a text node, never as markup.
 
 const PALETTE = ["#3274e8", "#ee8420", "#17a577", "#a65cdb", "#e0559b", "#19a8c7", "#bba118", "#7b879b",
-                 "#9c6644", "#74b72e", "#5552c9", "#e8705f", "#4d7f7a"];
+                 "#9c6644", "#74b72e", "#5552c9", "#e8705f", "#4d7f7a", "#c23b4b"];
 const paletteColor = (index) => PALETTE[index % PALETTE.length];
 
 /** `properties` are set on the element, and those in `style` on its style. Children may be nested, or false. */

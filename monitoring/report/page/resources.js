@@ -1,7 +1,7 @@
 // The cards of where one run's time and memory go.
 
 const PHASES = ["forward", "backward", "optimizer", "data", "tensor_comm", "context_comm", "pipeline_comm", "other",
-                "gradient_sums", "weight_gathers", "agreement", "evaluation", "checkpoint"];
+                "gradient_sums", "weight_gathers", "agreement", "evaluation", "checkpoint", "monitors"];
 const CATEGORIES = ["weights", "gradients", "optimizer_state", "activations", "communication", "gather_buffers",
                     "workspace"];
 const inWords = (name) => name.replaceAll("_", " ");

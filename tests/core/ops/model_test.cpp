@@ -1,5 +1,6 @@
 // Whole models on every back end: the ops as the step really uses them.
 #include "tests/core/ops/op_test.h"
+#include "tests/support/monitor_check.h"
 #include "tests/support/oracle.h"
 #include "training/dry_run.h"
 
@@ -36,6 +37,24 @@ TEST_P(OpTest, RecomputeGivesTheSameBits) {
   for (const char* recompute : {"training.recompute=selective", "training.recompute=full"}) {
     EXPECT_EQ(gradients_of(precision_of(GetParam()) + Overrides{recompute}, GetParam().make()), stored) << recompute;
   }
+}
+
+TEST_P(OpTest, AdaptersAndTheVariantsOfLlamaTrainAsOnTheCpu) {
+  const Overrides variants = {"model.qk_layernorm=true", "model.sliding_window=4", "model.rope_scaling_factor=2",
+                              "model.padding_idx=1"};
+  for (const Overrides& model :
+       {variants, variants + Overrides{"lora.rank=3", "lora.alpha=5", "lora.dropout=0.2",
+                                       "lora.targets=all-linear,lm_head", "optimizer.lr=1e-3"}}) {
+    EXPECT_TRUE(within(gradients_of(model + precision_of(GetParam()), GetParam().make()), gradients_of(model, nullptr),
+                       dtype() == DType::fp32 ? 1e-5 : 3e-2));
+  }
+}
+
+TEST_P(OpTest, TheMonitorsSayWhatTheyDoOnTheCpu) {
+  if (dtype() != DType::fp32) GTEST_SKIP() << "the models differ by more than the monitors may";
+  const Overrides model = {"model.num_layers=1", "model.family=gpt2", "training.global_batch_size=3"};
+  Rig rig(model, nullptr, GetParam().make());
+  expect_one_ranks_statistics(rig, model);
 }
 
 TEST_P(OpTest, Fp8GradientsAreFp32sButForTheCasts) {

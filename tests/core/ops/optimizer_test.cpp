@@ -57,8 +57,10 @@ TEST_P(OpTest, GradientNormForEveryPower) {
       // As if three ranks took part, one of them with nothing.
       const Tensor parts = put(Matrix(3, 3), DType::fp64);
       const Tensor result = output(1, 3, DType::fp64);
+      const Tensor chunks = output(5, 3, DType::fp64);
       for (const int64_t rank : {0, 2}) {
-        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, parts.slice_rows(rank, 1)});
+        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, parts.slice_rows(rank, 1), chunks});
+        EXPECT_EQ(get(chunks)(1, 2), 16384);
       }
       run(ops::ClipFactor{parts, p, 0.5, result});
       const Matrix clip = get(result);
@@ -83,7 +85,7 @@ TEST_P(OpTest, GradientNormNoticesEveryNonFiniteValue) {
         gradients(0, 20000) = bad;
         const Tensor part = output(1, 3, DType::fp64);
         const Tensor result = output(1, 3, DType::fp64);
-        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, part});
+        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, part, output(5, 3, DType::fp64)});
         run(ops::ClipFactor{part, p, 1, result});
         EXPECT_FALSE(std::isfinite(get(result)(0, 0))) << bad << " among " << rest << " with p " << p;
       }

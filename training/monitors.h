@@ -1,0 +1,51 @@
+#pragma once
+
+#include "monitoring/monitors/activations.h"
+#include "monitoring/monitors/drift.h"
+#include "training/alerts.h"
+#include "training/run_folder.h"
+
+namespace lockstep {
+
+/// Runs each monitor at its interval. None changes the training, and a step on which none is due costs a few
+/// comparisons. Every method that is not const is collective.
+class Monitors {
+ public:
+  /// The trainer must have its weights. All but `origin` must outlive it.
+  Monitors(Trainer& trainer, const RunData& data, const Origin& origin, RunFolder& folder, Log& log);
+
+  /// For the step's passes; null unless activations are due.
+  ActivationObserver* begin_step(int64_t step);
+  /// Between the gradients and the update, and after that. Both give metrics for the step's line.
+  std::vector<Metric> before_update(int64_t step);
+  std::vector<Metric> after_update(int64_t step, const StepResult& result, std::span<const Batch> batches);
+
+  /// The drift's singular values come late, and the sinks hold their step's line until then. This waits for them, and
+  /// after so many seconds lets the line go without.
+  void finish_drift(double patience = INFINITY);
+
+  /// For a checkpoint.
+  NamedState state() const { return alerts_.state(); }
+  WholeTensors first_values() const { return drift_ ? drift_->first_values() : WholeTensors(); }
+
+ private:
+  void begin_drift(DriftMonitor& drift, const Checkpoint& checkpoint);
+  bool try_to_collect(double patience);
+  void dump_fingerprints(int64_t step, std::string_view label);
+  void try_to_write(const std::string& name, const std::string& text);
+
+  Trainer& trainer_;
+  const MonitoringConfig& config_;
+  Job& job_;
+  RunFolder& folder_;
+  Log& log_;
+  Catalogue catalogue_;
+  std::vector<std::string> followed_;
+  std::optional<DriftMonitor> drift_;
+  std::optional<ActivationMonitor> activations_;
+  Alerts alerts_;
+  bool has_warned_of_waiting_ = false;
+  bool has_warned_of_writing_ = false;
+};
+
+}  // namespace lockstep
