@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "core/error.h"
 #include "core/utf8.h"
@@ -11,10 +12,11 @@ namespace {
 using Type = Value::Type;
 
 constexpr int64_t kLongestRange = 100'000;
-constexpr size_t kLongestJoint = 64;
+constexpr size_t kLongestArgument = 64;
 
 Value join(const List& items, const std::string& joint) {
-  if (joint.size() > kLongestJoint) refuse("what `join` and `replace` insert is limited to {} bytes", kLongestJoint);
+  if (joint.size() > kLongestArgument)
+    refuse("what `join` and `replace` insert is limited to {} bytes", kLongestArgument);
   std::string text;
   for (size_t i = 0; i < items.size(); ++i) text.append(i == 0 ? "" : joint).append(items[i].text());
   return Value::string(std::move(text));
@@ -23,7 +25,7 @@ Value join(const List& items, const std::string& joint) {
 List split(std::string_view text, std::string_view separator) {
   if (separator.empty()) refuse("splitting at an empty string is not supported");
   List parts;
-  for (size_t at = 0; (at = text.find(separator)) != std::string_view::npos;
+  for (size_t at = 0; (at = find_text(text, separator)) != std::string_view::npos;
        text.remove_prefix(at + separator.size())) {
     parts.push_back(Value::string(std::string(text.substr(0, at))));
   }
@@ -89,7 +91,14 @@ struct Call {
 
 }  // namespace
 
+size_t find_text(std::string_view text, std::string_view part) {
+  const void* found = memmem(text.data(), text.size(), part.data(), part.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
+
 std::string_view strip(std::string_view text, Ends ends, const std::string* characters) {
+  if (characters != nullptr && characters->size() > kLongestArgument)
+    refuse("what `strip` takes is limited to {} bytes", kLongestArgument);
   const auto goes = [&](std::string_view character) {
     if (characters != nullptr) return characters->find(character) != std::string::npos;
     const uint32_t code = utf8::code_of(character);

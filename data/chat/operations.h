@@ -23,6 +23,9 @@ bool passes_test(std::string_view name, const Value& value, const List& argument
 Value call_method(std::string_view name, const Value& value, const Arguments& arguments);
 Value call_function(std::string_view name, const Arguments& arguments);
 
+/// Like `text.find(part)`, but never in quadratic time.
+size_t find_text(std::string_view text, std::string_view part);
+
 enum class Ends : std::uint8_t { left, right, both };
 /// Python's `strip`: without `characters`, it takes white space.
 std::string_view strip(std::string_view text, Ends ends, const std::string* characters = nullptr);

@@ -17,7 +17,7 @@ Value add(const Value& left, const Value& right) {
 }
 
 bool contains(const Value& whole, const Value& part) {
-  if (whole.is(Type::string)) return whole.as_string().find(part.as_string()) != std::string::npos;
+  if (whole.is(Type::string)) return find_text(whole.as_string(), part.as_string()) != std::string::npos;
   const List items = whole.items();
   return std::ranges::find(items, part) != items.end();
 }
