@@ -5,6 +5,7 @@
 
 #include "data/chat/chat_format.h"
 #include "data/refusal.h"
+#include "data/tokenizer/byte_tokenizer.h"
 #include "data/tokenizer/cut.h"
 #include "data/tokenizer/pipeline.h"
 #include "data/tokenizer/settings.h"
@@ -35,9 +36,9 @@ class BpeTokenizer : public Tokenizer {
     if (!files_.contains(kTokenizerFile)) refuse("there is no {}", kTokenizerFile);
     const TokenizerSettings settings = read_settings(files_);
     pipeline_ = in_place(kTokenizerFile, [&] {
-      return std::make_unique<Pipeline>(JsonParser().parse_object(files_.at(kTokenizerFile)), settings.added_tokens);
+      return std::make_unique<Pipeline>(JsonParser().parse_object(files_.at(kTokenizerFile)), settings);
     });
-    fingerprint_ = pipeline_->vocabulary().fingerprint();
+    fingerprint_ = is_byte_vocabulary(pipeline_->vocabulary()) ? kBytes : pipeline_->vocabulary().fingerprint();
     find_end_tokens(settings);
     try {
       read_chat_format(settings);

@@ -81,4 +81,11 @@ class ByteTokenizer : public Tokenizer {
 
 std::shared_ptr<const Tokenizer> make_byte_tokenizer() { return std::make_shared<ByteTokenizer>(); }
 
+bool is_byte_vocabulary(const Vocabulary& vocabulary) {
+  for (int byte = 0; byte < kEnd; ++byte) {
+    if (vocabulary.spelling(byte) != byte_alphabet::spell(std::string(1, static_cast<char>(byte)))) return false;
+  }
+  return vocabulary.size() == kEnd + 1 && vocabulary.spelling(kEnd) == kEndSpelling;
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "core/utf8.h"
 #include "data/tokenizer/steps.h"
@@ -64,7 +65,11 @@ class NormalForm {
     for (auto marks = run.begin(); marks != run.end();) {
       marks = std::find_if_not(marks, run.end(), is_starter);
       const auto end = std::find_if(marks, run.end(), is_starter);
-      if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, &Character::order);
+      if (!std::ranges::is_sorted(marks, end, {}, &Character::order)) {
+        std::multimap<int, Character> sorted;  // it keeps marks of one class in their order
+        for (const Character mark : std::span(marks, end)) sorted.emplace(mark.order, mark);
+        std::ranges::transform(sorted, marks, [](const auto& entry) { return entry.second; });
+      }
       marks = end;
     }
   }

@@ -23,14 +23,14 @@ Vocabulary read_vocabulary(const JsonValue& json, const std::vector<AddedToken>&
 
 }  // namespace
 
-Pipeline::Pipeline(const JsonValue& json, const std::vector<AddedToken>& more_tokens)
+Pipeline::Pipeline(const JsonValue& json, const TokenizerSettings& settings)
     : normalizer_(json["normalizer"]),
       pre_tokenizer_(json["pre_tokenizer"], !normalizer_.is_empty()),
       decoder_(json["decoder"]),
-      vocabulary_(read_vocabulary(json, more_tokens)),
+      vocabulary_(read_vocabulary(json, settings.added_tokens)),
       model_(json["model"], vocabulary_, pre_tokenizer_.is_byte_level()),
-      raw_tokens_(tokens_to_find(false)),
-      normalized_tokens_(tokens_to_find(true)) {
+      raw_tokens_(tokens_to_find(false), settings.splits_special_tokens),
+      normalized_tokens_(tokens_to_find(true), settings.splits_special_tokens) {
   for (const bool normalized : {false, true}) {
     for (const AddedToken& token : tokens_to_find(normalized)) {
       added_spellings_[token.id] = token.is_special ? "" : token.content;

@@ -4,6 +4,7 @@
 #include "data/tokenizer/decoder.h"
 #include "data/tokenizer/normalizer.h"
 #include "data/tokenizer/pre_tokenizer.h"
+#include "data/tokenizer/settings.h"
 #include "data/tokenizer/token_finder.h"
 
 namespace lockstep {
@@ -11,8 +12,8 @@ namespace lockstep {
 /// All that a tokenizer.json describes.
 class Pipeline {
  public:
-  /// Those of `more_tokens` that the file lacks are added too, as transformers does it.
-  Pipeline(const JsonValue& json, const std::vector<AddedToken>& more_tokens);
+  /// Those of the settings' added tokens that the file lacks are added too, as transformers does it.
+  Pipeline(const JsonValue& json, const TokenizerSettings& settings);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 

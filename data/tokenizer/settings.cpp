@@ -46,7 +46,7 @@ void read_added_tokens(const JsonValue& json, TokenizerSettings& settings) {
       refuse("'{}' in added_tokens_decoder is not an id below {}", token.key(), kTokenIds.end);
     settings.added_tokens.push_back(AddedToken::from_json(token, id));
   });
-  std::ranges::stable_sort(settings.added_tokens, {}, &AddedToken::id);
+  std::ranges::sort(settings.added_tokens, {}, &AddedToken::id);
 }
 
 /// One template, or a list of named ones.
@@ -89,7 +89,7 @@ TokenizerSettings read_settings(const TokenizerFiles& files) {
     read_named_tokens(json, settings);
     read_added_tokens(json["added_tokens_decoder"], settings);
     settings.chat_template = default_template(json["chat_template"]);
-    if (json["split_special_tokens"].boolean_or(false)) refuse("'split_special_tokens' is not supported");
+    settings.splits_special_tokens = json["split_special_tokens"].boolean_or(false);
   });
   read_json(files, kSpecialTokensFile, [&](const JsonValue& json) {
     // As in transformers, it prevails over a config from before added_tokens_decoder, and yields to a later one.

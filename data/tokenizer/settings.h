@@ -27,6 +27,7 @@ struct TokenizerSettings {
   std::vector<int32_t> end_ids;                     ///< generation_config.json's
   std::vector<AddedToken> added_tokens;             ///< in the order of their ids; tokenizer.json has most or all
   std::string chat_template;                        ///< empty if there is none
+  bool splits_special_tokens = false;               ///< a text that spells one is ordinary text
 };
 
 /// A refusal begins with the file's name.

@@ -14,7 +14,8 @@ bool is_space(std::string_view character) { return unicode::is_space(utf8::code_
 
 }  // namespace
 
-TokenFinder::TokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
+TokenFinder::TokenFinder(std::vector<AddedToken> tokens, bool passes_over_special)
+    : tokens_(std::move(tokens)), passes_over_special_(passes_over_special) {
   std::ranges::sort(tokens_, {}, &AddedToken::content);
   const auto twin = std::ranges::adjacent_find(tokens_, {}, &AddedToken::content);
   if (twin != tokens_.end()) refuse("two added tokens are both '{}' once they are normalized", twin->content);
@@ -56,7 +57,8 @@ void TokenFinder::split(std::string_view text, std::vector<int32_t>& ids,
     const AddedToken* token = may_start ? longest_at_start(text.substr(at)) : nullptr;
     size_t begin = at;
     at += token != nullptr ? token->content.size() : 1;
-    if (token == nullptr || (token->is_single_word && is_within_word(text, begin, at))) continue;
+    if (token == nullptr || (token->is_special && passes_over_special_)) continue;
+    if (token->is_single_word && is_within_word(text, begin, at)) continue;
 
     while (token->strips_left && begin > done && is_space(utf8::character_before(text, begin))) {
       begin = utf8::start_of(text, begin - 1);

@@ -105,10 +105,12 @@ TEST(Tokenizer, TheFingerprintFollowsTheIdsAlone) {
 
 TEST(Tokenizer, BytesHasFilesThatSayTheSame) {
   TokenizerFiles files = make_tokenizer("bytes")->files();
-  EXPECT_EQ(make_tokenizer("exported", files)->fingerprint(), "bytes");
-  files["tokenizer_config.json"] = R"({"eos_token": "<|endoftext|>"})";
-  const auto as_bpe = make_tokenizer("exported", files);
-  EXPECT_EQ(as_bpe->encode("a \né"), (Ids{'a', ' ', '\n', 0xC3, 0xA9}));
+  EXPECT_EQ(make_tokenizer("exported", files)->name(), "bytes");
+  files["tokenizer.json"] += "\n";
+  const auto as_bpe = make_tokenizer("saved again", files);
+  EXPECT_EQ(std::pair(as_bpe->name(), as_bpe->fingerprint()),
+            std::pair(std::string("saved again"), std::string("bytes")));
+  EXPECT_EQ(as_bpe->encode("a \né<|endoftext|>"), make_tokenizer("bytes")->encode("a \né<|endoftext|>"));
   EXPECT_EQ(std::pair(as_bpe->vocab_size(), as_bpe->eod_token()), std::pair(int64_t{257}, 256));
 }
 
