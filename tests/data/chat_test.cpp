@@ -57,7 +57,7 @@ std::shared_ptr<const Tokenizer> with_template(const std::string& source) {
 
 TEST(Template, WritesWhatJinjaDoes) {
   for (const Json& test : Json::parse(read_bytes(fixture_path("templates/expected.json")))) {
-    EXPECT_EQ(render(test[0]), test[1]) << test[0];
+    EXPECT_EQ(render(test[0]), test[1].get<std::string>()) << test[0];
   }
 }
 

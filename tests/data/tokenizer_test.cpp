@@ -35,7 +35,7 @@ TEST_P(Family, EncodesAndDecodesAsTheLibraryDoes) {
     const Ids ids = text["ids"];
     EXPECT_EQ(tokenizer->encode(text["text"].get<std::string>()), ids) << text["text"];
     const std::string decoded = tokenizer->decode(ids);
-    EXPECT_EQ(decoded, text["decoded"]);
+    EXPECT_EQ(decoded, text["decoded"].get<std::string>());
     for (size_t count = 0; count < ids.size(); ++count) {
       EXPECT_TRUE(decoded.starts_with(tokenizer->decode(std::span(ids).first(count)))) << decoded;
     }
