@@ -23,7 +23,10 @@ class BpeEncoder : public Encoder {
     }
     pipeline_.encode(text, place, scratch_, ids);
   }
-  size_t find_cut(std::string_view text) override { return find_cut_by_trial(text, *this); }
+  size_t find_cut(std::string_view text) override {
+    BpeEncoder trials(pipeline_);  // so that a thread which only cuts does not fill a cache
+    return find_cut_by_trial(text, trials);
+  }
 
  private:
   const Pipeline& pipeline_;
