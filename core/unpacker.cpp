@@ -3,6 +3,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <array>
 #include <utility>
@@ -69,7 +70,7 @@ class Zstd : public Unpacker::Codec {
  public:
   Zstd() : Codec("zstd"), stream_(ZSTD_createDCtx()) {
     if (stream_ == nullptr) throw std::bad_alloc();
-    ZSTD_DCtx_setParameter(stream_, ZSTD_d_windowLogMax, 31);  // large dumps are packed with --long=31
+    ZSTD_DCtx_setParameter(stream_, ZSTD_d_windowLogMax, 27);
   }
   ~Zstd() override { ZSTD_freeDCtx(stream_); }
 
@@ -81,6 +82,9 @@ class Zstd : public Unpacker::Codec {
     input.remove_prefix(from.pos);
     output = output.subspan(to.pos);
     is_between_members = status == 0;
+    if (ZSTD_getErrorCode(status) == ZSTD_error_frameParameter_windowTooLarge) {
+      return "it asks for a window over the limit of 128 MiB; if it is sound, `zstd -d --long=31` unpacks it";
+    }
     return ZSTD_isError(status) != 0 ? ZSTD_getErrorName(status) : nullptr;
   }
 
@@ -125,8 +129,8 @@ std::string Unpacker::read(int64_t bytes) {
     const bool is_at_end = unread_.empty();
     const size_t before = room.size();
     if (const char* fault = codec_->unpack(unread_, room)) {
-      refuse("{} is damaged near byte {}: {} says \"{}\"", path_.string(), position_ - std::ssize(unread_),
-             codec_->name, fault);
+      refuse("{} cannot be unpacked with {} near byte {}: {}", path_.string(), codec_->name,
+             position_ - std::ssize(unread_), fault);
     }
     if (is_at_end && codec_->is_between_members) break;
     if (is_at_end && room.size() == before) {

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// Streams a file's or a pipe's bytes. If its first bytes say gzip or zstd it is unpacked, to the end of its last
-/// member. Other archives, and one that is damaged or cut off, are refused by name.
+/// member. Other archives, and one that is damaged, cut off or needs a window over 128 MiB, are refused by name.
 class Unpacker {
  public:
   class Codec;

@@ -38,9 +38,14 @@ TEST_P(Packed, DamageIsNeverTakenForTheEnd) {
   };
   for (size_t size = 1; size < member.size(); ++size)
     EXPECT_TRUE(refuses(member + member.substr(0, size), "is cut off"));
-  EXPECT_TRUE(refuses(member + "something else", "is damaged near byte"));
+  EXPECT_TRUE(refuses(member + "something else", "cannot be unpacked"));
   member[member.size() - 2] ^= 1;
-  EXPECT_TRUE(refuses(member, "is damaged near byte"));
+  EXPECT_TRUE(refuses(member, "cannot be unpacked"));
+}
+
+TEST(Unpacker, AHeaderCannotClaimGigabytes) {
+  const std::string path = source_path("tests/fuzz/inputs/jsonl/zstd-huge-window");
+  EXPECT_TRUE(is_refused([&] { unpack(path, 100); }, "a window over the limit of 128 MiB"));
 }
 
 }  // namespace
