@@ -18,6 +18,7 @@ AdamW::AdamW(const ParameterTable& table, Communicator& group, const AdamWSettin
                                  group.size() * most_stretches, ops::NormPart::kFields)) {
   std::vector<ops::Segment> segments;
   std::vector<Range> rows;
+  int64_t all_chunks = 0;
   for (const Range& flat : table.owned()) {
     const int64_t first_row = std::ssize(segments);
     int64_t chunks = 0;
@@ -29,15 +30,16 @@ AdamW::AdamW(const ParameterTable& table, Communicator& group, const AdamWSettin
                           .first_chunk = std::exchange(chunks, chunks + ceil_div(own.size(), ops::Segment::kChunkSize)),
                           .decays = parameter.spec.is_matrix ? 1 : 0,
                           .counts = parameter.counts() ? 1 : 0});
-      chunk_owners_.insert(chunk_owners_.end(), chunks - segments.back().first_chunk, &parameter);
+      chunk_counts_.emplace_back(&parameter, chunks - segments.back().first_chunk);
     }
     rows.push_back({first_row, std::ssize(segments)});
     segments_.push_back({.chunks = chunks});
+    all_chunks += chunks;
   }
   segment_rows_ = backend_.allocate({"parameter table", MemoryCategory::optimizer}, DType::int64, std::ssize(segments),
                                     ops::Segment::kFields);
-  chunk_norms_ = backend_.allocate({"gradient norms by chunk", MemoryCategory::workspace}, DType::fp64,
-                                   std::ssize(chunk_owners_), ops::NormPart::kFields);
+  chunk_norms_ = backend_.allocate({"gradient norms by chunk", MemoryCategory::workspace}, DType::fp64, all_chunks,
+                                   ops::NormPart::kFields);
   if (!segments.empty()) backend_.upload(segments.data(), segment_rows_);
   for (size_t i = 0; i < rows.size(); ++i) segments_[i].rows = segment_rows_.slice_rows(rows[i].begin, rows[i].size());
 }
@@ -79,12 +81,13 @@ UpdateResult AdamW::finish_update(std::span<const double> scalars) {
 }
 
 std::vector<std::pair<const Parameter*, ops::NormPart>> AdamW::last_gradient_norms() const {
-  std::vector<ops::NormPart> chunks(chunk_owners_.size());
+  std::vector<ops::NormPart> chunks(chunk_norms_.rows());
   if (!chunks.empty()) backend_.download(chunk_norms_, chunks.data());
   std::vector<std::pair<const Parameter*, ops::NormPart>> norms;
-  for (size_t i = 0; i < chunks.size(); ++i) {
-    if (norms.empty() || norms.back().first != chunk_owners_[i]) norms.emplace_back(chunk_owners_[i], ops::NormPart{});
-    norms.back().second = ops::join_parts(norms.back().second, chunks[i], settings_.norm_power);
+  auto next = chunks.begin();
+  for (const auto& [parameter, count] : chunk_counts_) {
+    ops::NormPart& part = norms.emplace_back(parameter, ops::NormPart{}).second;
+    for (int64_t i = 0; i < count; ++i) part = ops::join_parts(part, *next++, settings_.norm_power);
   }
   return norms;
 }

@@ -43,7 +43,7 @@ class AdamW {
   /// Call it with the downloaded scalars before the next update.
   UpdateResult finish_update(std::span<const double> scalars);
 
-  /// What the last update's norm was made of, with the loss scale. Parameters may come several times. Waits for the
+  /// What the last update's norm was made of, with the loss scale. Waits for the
   /// device.
   std::vector<std::pair<const Parameter*, ops::NormPart>> last_gradient_norms() const;
 
@@ -68,7 +68,7 @@ class AdamW {
   std::vector<ops::SegmentTable> segments_;  ///< for each stretch that is owned
   Buffer norm_parts_;
   Buffer chunk_norms_;
-  std::vector<const Parameter*> chunk_owners_;
+  std::vector<std::pair<const Parameter*, int64_t>> chunk_counts_;  ///< for each segment
 };
 
 }  // namespace lockstep

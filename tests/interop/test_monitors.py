@@ -120,9 +120,9 @@ def test_fingerprints_are_those_of_each_ranks_shards(tmp_path):
                 shard = whole
             shard = (shard.bfloat16() if row.get("copy") == "working" else shard).double()
             assert (float(row["min"]), float(row["max"])) == (shard.min(), shard.max())
-            assert float(row["norm"]) == pytest.approx(shard.norm(), rel=1e-5)
+            assert float(row["norm"]) == pytest.approx(shard.norm().item(), rel=1e-5)
             if "mean" in row:
-                assert float(row["mean"]) == pytest.approx(shard.mean(), rel=1e-5)
+                assert float(row["mean"]) == pytest.approx(shard.mean().item(), rel=1e-5)
                 assert json.loads(row["shape"]) == list(shard.shape)
             else:
                 assert row["tensor_parallel"] == str(whole.dim() == 2).lower()

@@ -143,5 +143,19 @@ TEST_F(ProgramTest, ACheckpointOfFormat1Resumes) {
   EXPECT_TRUE(contains(read_bytes(folder.path("run/train.log")), "resumed from step 3"));
 }
 
+/// This one has adapters on a Hugging Face model, its tokenizer, a blend with instructions, and drift.
+TEST_F(ProgramTest, ACheckpointOfFormat2Resumes) {
+  succeed(fmt::format("cp -r '{}'/. . && chmod -R u+w . && lockstep train config.yaml", fixture_path("format2")));
+  succeed("mkdir whole && cp expected.jsonl whole/metrics.jsonl && lockstep export run --output merged --merge-lora");
+  const std::vector<nlohmann::json> expected = exact_metrics("whole");
+  ASSERT_EQ(metrics().size(), 6);
+  for (int i = 0; i < 6; ++i) {
+    for (const char* name : {"loss", "grad_norm", "epochs/chat", "A_diff_norm/model.layers.0.self_attn.v_proj"}) {
+      EXPECT_TRUE(within(metrics()[i][name].get<double>(), expected[i][name].get<double>(), 1e-5)) << name << i;
+    }
+  }
+  EXPECT_TRUE(contains(read_bytes(folder.path("run/train.log")), "resumed from step 3"));
+}
+
 }  // namespace
 }  // namespace lockstep::test

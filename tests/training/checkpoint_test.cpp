@@ -61,7 +61,7 @@ TEST(Manifest, EveryChangedOrMissingByteIsNoticed) {
 }
 
 TEST(Manifest, ALaterFormatIsNotMistakenForDamage) {
-  const std::string rest = "\"format\": 2}\n";
+  const std::string rest = fmt::format("\"format\": {}}}\n", Manifest::kFormat + 1);
   EXPECT_THROW(parse_manifest(fmt::format("{{\"checksum\": \"{}\",\n{}", Checksum::of(rest), rest)), NewerFormat);
 }
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 // Whole models on every back end: the ops as the step really uses them.
 #include "tests/core/ops/op_test.h"
 #include "tests/support/monitor_check.h"
@@ -26,6 +28,11 @@ NamedTensors gradients_of(const Overrides& overrides, std::unique_ptr<Backend> b
                     "training.global_batch_size=3", "optimizer.lr=0"} +
               overrides,
           nullptr, std::move(backend));
+  NamedTensors weights = rig.weights();
+  for (auto& [name, values] : weights) {  // B starts at zero, which would hide A's gradient
+    for (size_t i = 0; i < values.size() && name.ends_with("lora_B.weight"); ++i) values[i] = std::sin(i * i) / 64;
+  }
+  rig.set_weights(weights);
   rig.step(1);
   rig.step(1);
   rig.trainer().compute_gradients(rig.batches(1), 1);
@@ -42,9 +49,8 @@ TEST_P(OpTest, RecomputeGivesTheSameBits) {
 TEST_P(OpTest, AdaptersAndTheVariantsOfLlamaTrainAsOnTheCpu) {
   const Overrides variants = {"model.qk_layernorm=true", "model.sliding_window=4", "model.rope_scaling_factor=2",
                               "model.padding_idx=1"};
-  for (const Overrides& model :
-       {variants, variants + Overrides{"lora.rank=3", "lora.alpha=5", "lora.dropout=0.2",
-                                       "lora.targets=all-linear,lm_head", "optimizer.lr=1e-3"}}) {
+  for (const Overrides& model : {variants, variants + Overrides{"lora.rank=3", "lora.alpha=5", "lora.dropout=0.2",
+                                                                "lora.targets=all-linear,lm_head"}}) {
     EXPECT_TRUE(within(gradients_of(model + precision_of(GetParam()), GetParam().make()), gradients_of(model, nullptr),
                        dtype() == DType::fp32 ? 1e-5 : 3e-2));
   }
