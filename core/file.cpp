@@ -120,6 +120,12 @@ std::string read_file(const fs::path& path) {
   return file.read(file.size());
 }
 
+fs::path plain_file(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_other(path, error)) refuse("cannot read {}: it is not a plain file", path.string());
+  return path;
+}
+
 bool is_missing(const fs::path& path) {
   std::error_code error;
   return fs::status(path, error).type() == fs::file_type::not_found;

@@ -84,6 +84,9 @@ std::string read_file(const std::filesystem::path& path);
 /// True only if the system says that there is no such file, and not if it cannot tell.
 bool is_missing(const std::filesystem::path& path);
 
+/// `path`, unless it is a pipe or a device, on which a reader could wait for ever.
+std::filesystem::path plain_file(const std::filesystem::path& path);
+
 /// Renames a file or a folder, and waits until the new name is on disk.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 /// Waits until the entry of `path` in its folder is on disk.

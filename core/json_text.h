@@ -28,7 +28,8 @@ inline nlohmann::json parse_json_object(std::string_view text, std::string_view 
     if (!json.is_object()) refuse("{} must be a JSON object, not {}", source, json.type_name());
     return json;
   } catch (const nlohmann::json::parse_error& error) {
-    refuse("{} is not valid JSON: it goes wrong at byte {}", source, error.byte);
+    const std::string_view what = error.what();
+    refuse("{} is not valid JSON: {}", source, what.substr(what.find("] ") + 2, 200));
   } catch (const nlohmann::json::out_of_range&) {
     refuse("{} has a number that is too large for JSON", source);
   }

@@ -64,13 +64,20 @@ fs::path find_model_folder(const std::string& name) {
          name, cache.string(), command_for(id, revision));
 }
 
-std::string download_command(const fs::path& folder) {
+std::optional<HubSnapshot> snapshot_at(const fs::path& folder) {
   std::string id = folder.parent_path().parent_path().filename();
-  if (folder.parent_path().filename() != "snapshots" || !id.starts_with(kRepositoryPrefix) || !is_hub_word(id))
-    return "";
+  const std::string commit = folder.filename();
+  if (folder.parent_path().filename() != "snapshots" || !id.starts_with(kRepositoryPrefix) || !is_hub_word(id) ||
+      !is_hub_word(commit))
+    return std::nullopt;
   id.erase(0, kRepositoryPrefix.size());
   if (const size_t dashes = id.find("--"); dashes != std::string::npos) id.replace(dashes, 2, "/");
-  return is_hub_word(folder.filename().string()) ? command_for(id, folder.filename().string()) : "";
+  return HubSnapshot{id, commit};
+}
+
+std::string download_command(const fs::path& folder) {
+  const std::optional<HubSnapshot> snapshot = snapshot_at(folder);
+  return snapshot ? command_for(snapshot->id, snapshot->commit) : "";
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace lockstep {
@@ -8,6 +9,14 @@ namespace lockstep {
 /// The folder that `name` stands for: itself if it exists, else the snapshot of the hub id `[OWNER/]MODEL[@REVISION]`
 /// in the local Hugging Face cache. Nothing is downloaded; a miss is refused with the command that would.
 std::filesystem::path find_model_folder(const std::string& name);
+
+struct HubSnapshot {
+  std::string id;
+  std::string commit;
+};
+
+/// Nothing for a folder outside the cache.
+std::optional<HubSnapshot> snapshot_at(const std::filesystem::path& folder);
 
 /// The command that completes the snapshot that `folder` is; empty for a folder outside the cache.
 std::string download_command(const std::filesystem::path& folder);

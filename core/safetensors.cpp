@@ -74,7 +74,7 @@ std::string safetensors_header(std::span<const SafetensorsEntry> entries, DType 
   return std::string(length.begin(), length.end()) + text;
 }
 
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path), file_(path) {
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path), file_(plain_file(path)) {
   const std::string start = file_.read(kLengthBytes);
   if (start == "version ") refuse("{} is only a Git LFS pointer; run `git lfs pull`", path.string());
   int64_t length = -1;

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "data/tokenizer.h"
+#include "data/documents.h"
 
 namespace lockstep {
 
@@ -24,8 +24,8 @@ class Corpus {
   virtual void read(int64_t first, std::span<int64_t> ids) const = 0;
   /// Empty documents, whether they are stored or were dropped on reading.
   virtual int64_t empty_documents() const = 0;
-  /// JSONL records that were skipped on opening it.
-  virtual int64_t bad_records() const { return 0; }
+  /// What was found on reading a text or JSONL file; all zero for a prepared dataset.
+  virtual DocumentTally tally() const { return {}; }
 
   /// Whether each document is an instruction example, of which only the responses are to be learnt.
   virtual bool has_responses() const { return false; }

@@ -40,7 +40,7 @@ class TextCorpus : public Corpus, private DocumentSink {
   int64_t documents() const override { return std::ssize(starts_) - 1; }
   int64_t start_of(int64_t document) const override { return starts_.at(document); }
   int64_t empty_documents() const override { return tally_.empty_documents; }
-  int64_t bad_records() const override { return tally_.bad_records; }
+  DocumentTally tally() const override { return tally_; }
   bool has_responses() const override { return tally_.has_responses; }
 
   void read(int64_t first, std::span<int64_t> ids) const override {

@@ -112,7 +112,7 @@ CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
       ->capture_default_str();
   command->add_option("--shard-gb", arguments.shard_gigabytes, "The largest file")
-      ->check(CLI::Range(1e-9, 1e6))
+      ->check(CLI::Range(1e-6, 1e6))
       ->capture_default_str();
   return command->footer("Example: lockstep export runs/tiny --output models/tiny --dtype bf16");
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/model_folder.h"
 #include "model/hugging_face/config.h"
+#include "training/config/describe.h"
 #include "training/stored_model.h"
 
 namespace lockstep {
@@ -65,26 +65,49 @@ void write_tokenizer(const fs::path& folder, const ModelTokenizer& model, Log& l
 void write_model(const fs::path& folder, const StoredModel& model, const hugging_face::WeightFormat& format) {
   const Config config = model.config();
   hugging_face::Description description{model_spec(config), config.model.norm_epsilon};
-  std::string original;
-  for (const auto& [attachment, contents] : model.originals) {
-    const std::string name = attachment.substr(kOriginalPrefix.size());
-    if (name == "config.json") original = contents;
-    if (name == "generation_config.json") write_file_atomically(folder / name, contents);
-  }
+  const auto original_of = [&](std::string_view name) {
+    const auto file = model.originals.find(fmt::format("{}{}", kOriginalPrefix, name));
+    return file == model.originals.end() ? std::string() : file->second;
+  };
+  const std::string original = original_of("config.json");
+  hugging_face::SpecialTokens tokens;
+  if (const auto& tokenizer = model.tokenizer.tokenizer) tokens = {tokenizer->begin_tokens(), tokenizer->stop_tokens()};
+  if (const auto end = static_cast<int32_t>(config.data.eod_token);
+      end >= 0 && std::ranges::count(tokens.ends, end) == 0)
+    tokens.ends.push_back(end);
+  write_file_atomically(folder / "generation_config.json",
+                        hugging_face::write_generation_config(original_of("generation_config.json"), tokens));
   if (description.spec.positions == PositionKind::rope) {
     const int64_t made_for =
         original.empty() ? 0 : hugging_face::read_config(original, "the original config.json").spec.max_positions;
     description.spec.max_positions = std::max(made_for, config.data.seq_length);
   }
   write_file_atomically(folder / "config.json",
-                        hugging_face::write_config(description, format.dtype, original, config.data.eod_token));
+                        hugging_face::write_config(description, format.dtype, original, tokens));
   hugging_face::write_weights(folder, description.spec, *model.weights, format);
 }
 
-/// As peft would find it.
-std::string base_name(const Beginning& beginning) {
-  return download_command(beginning.folder).empty() ? beginning.folder
-                                                    : beginning.name.substr(0, beginning.name.find('@'));
+/// peft builds the base from the base's own config, so the run must have left that as it was.
+void write_adapter(const fs::path& folder, const Checkpoint& checkpoint, const ExportRequest& request, Job& job,
+                   Log& log) {
+  const Config trained = saved_config(checkpoint);
+  const std::optional<StoredModel> base = open_beginning(checkpoint, request.base, job, log);
+  if (!base)
+    refuse("the adapters of {} are for weights that were drawn, which peft cannot know; use --merge-lora",
+           checkpoint.folder().string());
+  ConfigValues own = values_of(trained);
+  ConfigValues theirs = values_of(base->config());
+  for (const char* key :
+       {"model.norm_epsilon", "model.sliding_window", "model.rotary_base", "model.rope_scaling_factor",
+        "model.rope_original_length", "model.rope_low_freq_factor", "model.rope_high_freq_factor"}) {
+    if (own[key] != theirs[key])
+      refuse("the run changed its base's {}, which an adapter cannot say; use --merge-lora", key);
+  }
+  if (base->checkpoint)
+    log.warn_once(fmt::format("the adapters' base is the checkpoint {}; export that too, for peft to load",
+                              base->folder.string()));
+  hugging_face::write_adapter(folder, model_spec(trained), *weights_in(checkpoint), request.format.dtype,
+                              base->absolute_folder());
 }
 
 }  // namespace
@@ -99,15 +122,7 @@ void export_model(const ExportRequest& request, Job& job, Log& log) {
   const bool is_adapter = trained.lora && !request.merges_adapters;
   write_tokenizer(staging.path(), model.tokenizer, log);
   if (is_adapter && model.checkpoint) {
-    const Beginning beginning = beginning_of(*model.checkpoint);
-    if (beginning.folder.empty())
-      refuse("the adapters of {} are for weights that were drawn, which peft cannot know; use --merge-lora",
-             model.folder.string());
-    if (CheckpointStore::names_a_checkpoint(beginning.folder))
-      log.warn_once(
-          fmt::format("the adapters' base is the checkpoint {}; export that too, for peft to load", beginning.folder));
-    hugging_face::write_adapter(staging.path(), model_spec(trained), *weights_in(*model.checkpoint),
-                                request.format.dtype, request.base.empty() ? base_name(beginning) : request.base);
+    write_adapter(staging.path(), *model.checkpoint, request, job, log);
   } else {
     write_model(staging.path(), model, request.format);
   }

@@ -9,16 +9,6 @@
 
 namespace lockstep {
 
-namespace {
-
-/// The seconds that a job which is ending spends on anything but its save. SIGKILL soon follows SIGTERM.
-double patience_at(Cause cause) {
-  if (cause == Cause::none || cause == Cause::exit_interval) return INFINITY;
-  return cause == Cause::sigterm || cause == Cause::sigint ? 0.2 : 10;
-}
-
-}  // namespace
-
 Loop::Loop(const Parts& parts, const Counters& counters, Provenance provenance)
     : config_(parts.trainer.model().config()),
       job_(parts.trainer.model().job()),
@@ -35,15 +25,14 @@ Status Loop::run(bool owes_evaluation) {
   if (const std::optional<Validation> loss = owes_evaluation ? evaluate() : std::nullopt)
     reporter_.after_late_evaluation(*loss);
 
-  for (bool stops = parts_.stop.poll(); !stops && counters_.step < last_step;) {
-    reporter_.before_step();
-    const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
-    train_step();
-    tend_saves();
-    stops = parts_.stop.poll_after(counters_.step);
-    if (!stops && counters_.step < last_step && is_healthy_ && is_time_to_save()) save(config_.checkpoint.async_save);
+  try {
+    take_steps();
+  } catch (const Divergence&) {  // all ranks throw it, and its last steps are those most worth a look
+    parts_.monitors.finish_drift();
+    reporter_.after_last_save();
+    throw;
   }
-  parts_.monitors.finish_drift(patience_at(parts_.stop.cause()));
+  parts_.monitors.finish_drift();
   if (counters_.step > saved_step_) save(false);
   reporter_.after_last_save();
 
@@ -53,6 +42,18 @@ Status Loop::run(bool owes_evaluation) {
   }
   reporter_.after_last_step();
   return finished_at(counters_.step);
+}
+
+void Loop::take_steps() {
+  const int64_t last_step = config_.training.train_iters;
+  for (bool stops = parts_.stop.poll(); !stops && counters_.step < last_step;) {
+    reporter_.before_step();
+    const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
+    train_step();
+    tend_saves();
+    stops = parts_.stop.poll_after(counters_.step);
+    if (!stops && counters_.step < last_step && is_healthy_ && is_time_to_save()) save(config_.checkpoint.async_save);
+  }
 }
 
 void Loop::train_step() {
@@ -153,10 +154,16 @@ bool Loop::is_time_to_save() const {
 }
 
 void Loop::save(bool in_background) {
+  if (!in_background) parts_.monitors.finish_drift();
   job_.heartbeat()->enter("saving", counters_.step);
   const Timeline::Scope scope(timeline_, Phase::checkpoint);
-  parts_.monitors.finish_drift();
-  parts_.folder.sinks().sync();
+  // A checkpoint must not outlive the lines up to its step.
+  const auto lines_are_safe = [this, step = counters_.step](bool waits) {
+    if (waits && parts_.monitors.holds_a_line_up_to(step)) parts_.monitors.finish_drift();
+    if (parts_.monitors.holds_a_line_up_to(step)) return false;
+    parts_.folder.sinks().sync();
+    return true;
+  };
   saver_.save({.manifest = {.counters = counters_,
                             .state = parts_.monitors.state(),
                             .data = parts_.data.history().up_to(counters_.step),
@@ -166,6 +173,7 @@ void Loop::save(bool in_background) {
                .in_background = in_background,
                .prunes = is_healthy_,  // a diverging run must not push out the checkpoints that could rescue it
                .attachments = provenance_.attachments,
+               .may_commit = lines_are_safe,
                .initial = parts_.monitors.first_values()});
   saved_step_ = counters_.step;
   since_save_ = {};

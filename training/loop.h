@@ -28,6 +28,7 @@ class Loop {
   Status run(bool owes_evaluation);
 
  private:
+  void take_steps();
   void train_step();
   StepResult step_over(int64_t step) const;
   std::optional<Validation> evaluate();

@@ -1,6 +1,8 @@
 #include "training/model_shard.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/error.h"
 #include "training/checkpoint/reader.h"
@@ -67,8 +69,10 @@ void ModelShard::load_weights(const WeightSource& source) {
       const auto shape = source.shapes().find(spec.name);
       if (shape == source.shapes().end() || shape->second != spec.shape())
         refuse("the stored model has no {} of this model's shape", spec.name);
-      upload_floats(backend(), source.read(spec.name, block.rows, block.cols),
-                    (is_frozen ? table_.frozen_weights() : table_.weights()).at(block.flat()));
+      const std::vector<float> values = source.read(spec.name, block.rows, block.cols);
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+        refuse("the stored model's {} is not finite", spec.name);
+      upload_floats(backend(), values, (is_frozen ? table_.frozen_weights() : table_.weights()).at(block.flat()));
       backend().heartbeat().pulse();
     }
   });

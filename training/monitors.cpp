@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/stopwatch.h"
 #include "monitoring/monitors/fingerprints.h"
 #include "monitoring/monitors/norms.h"
 
@@ -11,13 +12,21 @@ namespace {
 
 bool is_due(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
+/// The seconds that a job which is to stop spends on anything but its save. SIGKILL soon follows SIGTERM.
+double patience_at(Cause cause) {
+  if (cause == Cause::none || cause == Cause::exit_interval) return INFINITY;
+  return cause == Cause::sigterm || cause == Cause::sigint ? 0 : 10;
+}
+
 }  // namespace
 
-Monitors::Monitors(Trainer& trainer, const RunData& data, const Origin& origin, RunFolder& folder, Log& log)
+Monitors::Monitors(Trainer& trainer, const RunData& data, const Origin& origin, RunFolder& folder, StopControl& stop,
+                   Log& log)
     : trainer_(trainer),
       config_(trainer.model().config().monitoring),
       job_(trainer.model().job()),
       folder_(folder),
+      stop_(stop),
       log_(log),
       catalogue_(trainer.model().context()),
       followed_(modules_matching(trainer.model().context().spec, config_.drift)),
@@ -65,11 +74,13 @@ std::vector<Metric> Monitors::before_update(int64_t step) {
   const auto add = [&](const std::vector<Metric>& more) { metrics.insert(metrics.end(), more.begin(), more.end()); };
   if (measures_norms) add(norm_metrics(trainer_.parameters(), catalogue_, config_.norms, trainer_.loss_scale(), job_));
   if (drift_ && is_due(step, config_.drift_interval)) {
-    if (!try_to_collect(1) && !std::exchange(has_warned_of_waiting_, true)) {
+    const Stopwatch wait;
+    finish_drift();
+    if (wait.seconds() > 1 && job_.rank() == 0 && !std::exchange(has_warned_of_waiting_, true)) {
       log_.warn_once(
           "training waits for the drift's singular values; raise monitoring.drift_interval, or follow fewer matrices");
     }
-    finish_drift();
+    held_step_ = step;
     add(drift_->measure(trainer_.loss_scale()));
     folder_.sinks().hold();
   }
@@ -92,8 +103,13 @@ std::vector<Metric> Monitors::after_update(int64_t step, const StepResult& resul
   return {{"alert", *alert}};
 }
 
-void Monitors::finish_drift(double patience) {
-  if (try_to_collect(patience) || !drift_) return;
+void Monitors::finish_drift() {
+  constexpr double kSecondsBetweenPolls = 0.2;
+  for (int polls = 0;; ++polls) {  // which the ranks count alike, unlike seconds
+    if (try_to_collect(kSecondsBetweenPolls) || !drift_) return;
+    if (!stop_.poll()) polls = 0;
+    if (polls * kSecondsBetweenPolls >= patience_at(stop_.cause())) break;
+  }
   drift_->abandon();
   folder_.sinks().release({});
   log_.warn_once("the last drift's differences and ratios are left out, so that the job can stop at once");

@@ -3,6 +3,7 @@
 #include "monitoring/monitors/activations.h"
 #include "monitoring/monitors/drift.h"
 #include "training/alerts.h"
+#include "training/control/stop.h"
 #include "training/run_folder.h"
 
 namespace lockstep {
@@ -12,7 +13,7 @@ namespace lockstep {
 class Monitors {
  public:
   /// The trainer must have its weights. All but `origin` must outlive it.
-  Monitors(Trainer& trainer, const RunData& data, const Origin& origin, RunFolder& folder, Log& log);
+  Monitors(Trainer& trainer, const RunData& data, const Origin& origin, RunFolder& folder, StopControl& stop, Log& log);
 
   /// For the step's passes; null unless activations are due.
   ActivationObserver* begin_step(int64_t step);
@@ -20,9 +21,10 @@ class Monitors {
   std::vector<Metric> before_update(int64_t step);
   std::vector<Metric> after_update(int64_t step, const StepResult& result, std::span<const Batch> batches);
 
-  /// The drift's singular values come late, and the sinks hold their step's line until then. This waits for them, and
-  /// after so many seconds lets the line go without.
-  void finish_drift(double patience = INFINITY);
+  /// The drift's singular values come late, and the sinks hold their step's line, and all later ones, until then.
+  bool holds_a_line_up_to(int64_t step) const { return drift_ && drift_->is_pending() && held_step_ <= step; }
+  /// Waits for them, unless the job is told to stop: the line then soon goes without.
+  void finish_drift();
 
   /// For a checkpoint.
   NamedState state() const { return alerts_.state(); }
@@ -38,12 +40,14 @@ class Monitors {
   const MonitoringConfig& config_;
   Job& job_;
   RunFolder& folder_;
+  StopControl& stop_;
   Log& log_;
   Catalogue catalogue_;
   std::vector<std::string> followed_;
   std::optional<DriftMonitor> drift_;
   std::optional<ActivationMonitor> activations_;
   Alerts alerts_;
+  int64_t held_step_ = 0;
   bool has_warned_of_waiting_ = false;
   bool has_warned_of_writing_ = false;
 };

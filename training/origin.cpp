@@ -153,7 +153,7 @@ Provenance Origin::provenance(const Config& config, const Tokenizer* data_tokeni
       resumed ? beginning_of(*resumed) : Beginning{.seed = config.run.seed, .deviation = config.model.init_method_std};
   if (initial) {
     if (!config.model.init_from.empty()) beginning.name = config.model.init_from;
-    beginning.folder = (std::filesystem::absolute(initial->folder).lexically_normal() / "").parent_path();
+    beginning.folder = initial->absolute_folder();
     beginning.fingerprint = initial->fingerprint;
   }
   Attachments files = resumed ? originals_of(*resumed) : initial ? initial->originals : Attachments();

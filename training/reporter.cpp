@@ -67,13 +67,16 @@ void Reporter::after_step(const StepResult& result, double seconds, const std::o
   const int64_t last_step = config_.training.train_iters;
   const bool is_memory_due = monitoring.memory_interval > 0 && step % monitoring.memory_interval == 0;
   std::optional<MemoryReport> memory;
-  if (is_memory_due || step == progress_.first_step)
-    memory_ = memory.emplace(job_, trainer_.grid(), backend_).metrics();
+  if (is_memory_due || step == progress_.first_step) memory.emplace(job_, trainer_.grid(), backend_);
+  const bool has_an_alert = std::ranges::count(added_, "alert", &Metric::name) > 0;
   std::vector<Metric> line;
-  if (step % monitoring.log_interval == 0 || step == last_step || is_evaluation_due(config_, step))
+  if (step % monitoring.log_interval == 0 || step == last_step || is_evaluation_due(config_, step) || has_an_alert)
     line = training_line(result, validation);
   // The report that nobody asked for waits for a line, so that a resume does not change which steps have one.
-  if (is_memory_due || !line.empty()) append(line, std::exchange(memory_, {}));
+  if (is_memory_due || (!line.empty() && !has_written_memory_)) {
+    append(line, (memory ? *memory : MemoryReport(job_, trainer_.grid(), backend_)).metrics());
+    has_written_memory_ = true;
+  }
   write(std::move(line));
   if (memory) {
     for (const std::string& text : memory->lines()) log_.info("{}", text);

@@ -19,7 +19,8 @@ class Reporter {
   /// Collective. No scope of the timeline may be open.
   void before_step() { tracer_.before_step(counters_.step + 1); }
   /// Puts metrics on the line that the next `after_step` or `after_late_evaluation` writes; a step that would have had
-  /// no line gets one for them. Only rank 0's are kept, so it is not collective. No name may come twice in a step.
+  /// no line gets one for them. An `alert`, which every rank must add, gets a full one. No name may come twice in a
+  /// step.
   void add(std::vector<Metric> metrics);
   /// Collective. `seconds` is the step's own time. There is no `validation` if the evaluation was not due, or stopped.
   void after_step(const StepResult& result, double seconds, const std::optional<Validation>& validation);
@@ -55,7 +56,7 @@ class Reporter {
   Lap start_;
   Lap last_line_;
   std::vector<Metric> added_;
-  std::vector<Metric> memory_;  ///< the latest report's figures, until a line takes them
+  bool has_written_memory_ = false;
   Stopwatch since_status_;
 };
 

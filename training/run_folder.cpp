@@ -36,7 +36,10 @@ RunFolder::RunFolder(const Config& config, Job& job, Log& log)
 }
 
 bool RunFolder::lacks_validation_at(int64_t step) const {
-  return first_rank_finds(job_, [&] { return MetricsFile::lacks(path_ / kMetrics, step, kValidationLoss); });
+  return first_rank_finds(job_, [&] {
+    std::error_code error;
+    return fs::is_regular_file(path_ / kMetrics, error) && MetricsFile::lacks(path_ / kMetrics, step, kValidationLoss);
+  });
 }
 
 void RunFolder::begin(const Origin& origin, const SinkList& more_sinks) {
@@ -47,15 +50,19 @@ void RunFolder::begin(const Origin& origin, const SinkList& more_sinks) {
     if (!origin.resumed && !store.steps().empty()) refuse("another job has saved there since this one started");
     store.prepare();
     fs::remove_all(Watchdog::notes_in(path_));
-    if (!origin.resumed) set_aside_earlier_run();
+    origin.resumed ? set_aside_lost_steps(step) : set_aside_earlier_run();
     write_file_atomically(path_ / kConfig, config_as_yaml(config_));
     log_.copy_to(path_ / kLog);
     for (const int64_t damaged : origin.damaged) {
       log_.warn_once(
           fmt::format("the damaged checkpoint of step {} is kept as {}", damaged, store.set_aside(damaged).string()));
     }
-    sinks_.add(std::make_shared<MetricsFile>(path_ / kMetrics, step, path_ / "previous" / "discarded_metrics.jsonl"),
-               step);
+    try {
+      sinks_.add(std::make_shared<MetricsFile>(path_ / kMetrics, step, path_ / "previous" / "discarded_metrics.jsonl"),
+                 step);
+    } catch (const std::runtime_error& error) {
+      log_.warn_from_this_rank(fmt::format("{}. Training goes on, but this job writes no {}", error.what(), kMetrics));
+    }
     if (config_.monitoring.tensorboard) sinks_.add(std::make_shared<TensorBoardSink>(path_ / kEvents), step);
     for (const std::shared_ptr<MetricSink>& sink : more_sinks) sinks_.add(sink, step);
   });
@@ -99,6 +106,21 @@ void RunFolder::on_first_rank(FunctionRef<void()> work) const {
     }
     return std::string();
   });
+}
+
+/// Their names start with "step-N" or "steps-N". They are only for looking at, so a failure is no matter.
+void RunFolder::set_aside_lost_steps(int64_t step) const {
+  std::error_code ignored;
+  for (const fs::path& folder : {fingerprints_path(path_), traces_path(path_)}) {
+    const std::vector<fs::path> files(fs::directory_iterator(folder, ignored), fs::directory_iterator());
+    const fs::path archive = path_ / "previous" / ("discarded_" + folder.filename().string());
+    for (const fs::path& file : files) {
+      const std::string name = file.filename();
+      if (!name.starts_with("step") || std::strtoll(name.c_str() + name.find('-') + 1, nullptr, 10) <= step) continue;
+      fs::create_directories(archive, ignored);
+      fs::rename(file, archive / name, ignored);
+    }
+  }
 }
 
 void RunFolder::set_aside_earlier_run() {

@@ -38,6 +38,7 @@ class RunFolder {
  private:
   void lock();
   void on_first_rank(FunctionRef<void()> work) const;
+  void set_aside_lost_steps(int64_t step) const;
   void set_aside_earlier_run();
 
   const Config& config_;

@@ -20,13 +20,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of every tensor's name and shape, and its first, middle and last row. Checkpoints store it, so it must never change.
+/// Of every tensor's name and shape, and its values: all, or if it is large, its first, middle and last row.
+/// Checkpoints store it, so it must never change.
 std::string fingerprint_of(const WeightSource& weights) {
   Checksum checksum;
   for (const auto& [name, shape] : weights.shapes()) {
     checksum.add(fmt::format("{} {}", name, fmt::join(shape, " ")));
-    for (const int64_t row : {int64_t{0}, rows_of(shape) / 2, rows_of(shape) - 1}) {
-      const std::vector<float> values = weights.read(name, {row, row + 1}, {0, shape.back()});
+    const int64_t rows = rows_of(shape);
+    const bool is_small = rows * shape.back() <= 65536;
+    for (const Range part : is_small ? std::vector<Range>{{0, rows}}
+                                     : std::vector<Range>{{0, 1}, {rows / 2, rows / 2 + 1}, {rows - 1, rows}}) {
+      const std::vector<float> values = weights.read(name, part, {0, shape.back()});
       checksum.add(std::as_bytes(std::span(values)));
     }
   }
@@ -47,13 +51,14 @@ std::string yaml_for(const hugging_face::Description& description) {
 }
 
 StoredModel read_hugging_face_model(const std::string& name, const fs::path& folder) {
-  if (is_missing(folder / "config.json") && !is_missing(folder / "adapter_config.json"))
-    refuse("{} is an adapter alone; name the run that trained it, or a merged model", folder.string());
+  if (!is_missing(folder / "adapter_config.json"))
+    refuse("{} has a peft adapter, which Lockstep does not read; name the run that trained it, or a merged model",
+           folder.string());
   StoredModel model{.folder = folder};
-  const std::string text = read_text_file(folder / "config.json", kMiB);
+  const std::string text = read_text_file(plain_file(folder / "config.json"), kMiB);
   model.originals[fmt::format("{}config.json", kOriginalPrefix)] = text;
   if (const fs::path path = folder / "generation_config.json"; !is_missing(path))
-    model.originals[fmt::format("{}generation_config.json", kOriginalPrefix)] = read_text_file(path, kMiB);
+    model.originals[fmt::format("{}generation_config.json", kOriginalPrefix)] = read_text_file(plain_file(path), kMiB);
 
   const hugging_face::Description description = hugging_face::read_config(text, (folder / "config.json").string());
   model.yaml = yaml_for(description);
@@ -112,9 +117,10 @@ StoredModel open_model(const std::string& name, Job& job, Log& log, const std::s
   const bool is_theirs = first_rank_finds(job, [&] {
     const auto has = [&](const char* file) { return !is_missing(folder / file); };
     std::error_code error;
-    return fs::is_directory(folder, error) && !CheckpointStore::names_a_checkpoint(folder) && !has("checkpoints") &&
-           (has("config.json") || has("adapter_config.json") || has("model.safetensors") ||
-            !download_command(folder).empty());
+    if (!fs::is_directory(folder, error)) return false;
+    if (has("model.safetensors") || has("model.safetensors.index.json") || has("adapter_config.json")) return true;
+    return !CheckpointStore::names_a_checkpoint(folder) && !has("checkpoints") &&
+           (has("config.json") || snapshot_at(folder));
   });
   if (!is_theirs) return model_in(find_weights(folder, job, log), base, job, log);
 

@@ -21,6 +21,9 @@ struct StoredModel {
   Attachments originals;  ///< by their names as attachments
   bool has_unused_dropout = false;
 
+  std::filesystem::path absolute_folder() const {
+    return (std::filesystem::absolute(folder).lexically_normal() / "").parent_path();
+  }
   Config config(std::span<const std::string> overrides = {}) const;
 };
 

@@ -107,7 +107,7 @@ class TrainingJob {
       Trainer trainer(config_, *placement.job, *placement.backend, Trainer::Weights::to_be_loaded);
       log_model_and_layout(trainer.model(), log_);
       load_origin(origin, trainer, log_);
-      Monitors monitors(trainer, data, origin, folder, log_);
+      Monitors monitors(trainer, data, origin, folder, stop_, log_);
       Loop loop({trainer, data, monitors, folder, stop_, log_}, start,
                 origin.provenance(config_, data.tokenizer().get()));
       origin = {};  // its open files would keep their room on the disk after they are pruned

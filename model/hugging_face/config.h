@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "model/spec.h"
 
@@ -16,9 +17,19 @@ struct Description {
 /// A field that would change the maths in a way that the spec cannot say is refused by name. `source` is for messages.
 Description read_config(const std::string& text, const std::string& source);
 
+/// The tokenizer's. Without any `ends` nothing is known, and the configs keep what they have.
+struct SpecialTokens {
+  std::vector<int32_t> begin;
+  std::vector<int32_t> ends;  ///< that of a document first
+};
+
 /// The config that makes transformers compute this model, with values of `dtype`. It keeps the other fields of
 /// `original`, the config that the model came with, which may be empty. A model that transformers has no class for is
 /// refused.
-std::string write_config(const Description& model, DType dtype, const std::string& original, int64_t end_token);
+std::string write_config(const Description& model, DType dtype, const std::string& original,
+                         const SpecialTokens& tokens);
+
+/// generation_config.json, which stops where the tokenizer does. `original` may be empty.
+std::string write_generation_config(const std::string& original, const SpecialTokens& tokens);
 
 }  // namespace lockstep::hugging_face

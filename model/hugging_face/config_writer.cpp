@@ -97,13 +97,34 @@ Json llama_fields(const Description& model, std::string_view type) {
   return fields;
 }
 
+/// Ids that belong to another tokenizer would make a model run on past its answer.
+Json with_tokens(const std::string& original, const char* name, const SpecialTokens& tokens) {
+  Json config =
+      original.empty() ? Json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}} : parse_json_object(original, name);
+  if (tokens.ends.empty()) return config;
+  const Json ends = config["eos_token_id"].is_array() ? config["eos_token_id"] : Json::array({config["eos_token_id"]});
+  if (std::find(ends.begin(), ends.end(), tokens.ends.front()) == ends.end()) {
+    config.erase("pad_token_id");
+    config["bos_token_id"] = config["eos_token_id"] = tokens.ends.front();
+  }
+  if (!tokens.begin.empty()) config["bos_token_id"] = tokens.begin.front();
+  return config;
+}
+
 }  // namespace
 
-std::string write_config(const Description& model, DType dtype, const std::string& original, int64_t end_token) {
+std::string write_generation_config(const std::string& original, const SpecialTokens& tokens) {
+  Json config = with_tokens(original, "generation_config.json", tokens);
+  if (!tokens.ends.empty())
+    config["eos_token_id"] = tokens.ends.size() > 1 ? Json(tokens.ends) : Json(tokens.ends.front());
+  config.erase("_from_model_config");  // or transformers 4 makes it again from config.json
+  return config.dump(2) + "\n";
+}
+
+std::string write_config(const Description& model, DType dtype, const std::string& original,
+                         const SpecialTokens& tokens) {
   const ModelSpec& spec = model.spec;
-  const Json end = end_token >= 0 ? Json(end_token) : Json();
-  Json config = original.empty() ? Json{{"bos_token_id", end}, {"eos_token_id", end}}
-                                 : parse_json_object(original, "config.json");
+  Json config = with_tokens(original, "config.json", tokens);
   const auto& [type, name] = architecture_for(spec, config["model_type"]);
   const bool gpt2 = type == std::string_view("gpt2");
   if (gpt2 && original.empty()) {

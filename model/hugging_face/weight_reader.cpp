@@ -34,7 +34,7 @@ constexpr size_t kMostShards = 512;  // each is held open
 std::set<std::string> shard_names(const fs::path& folder) {
   const fs::path index = folder / "model.safetensors.index.json";
   if (!is_missing(folder / "model.safetensors") || is_missing(index)) return {"model.safetensors"};
-  nlohmann::json json = parse_json_object(read_text_file(index, 64 * kMiB), index.string());
+  nlohmann::json json = parse_json_object(read_text_file(plain_file(index), 64 * kMiB), index.string());
   if (!json["weight_map"].is_object()) refuse("{} has no weight_map", index.string());
   std::set<std::string> names;
   for (const auto& [tensor, file] : json["weight_map"].items()) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/model_folder.h"
 #include "core/safetensors.h"
 #include "model/hugging_face/names.h"
 #include "model/lora_targets.h"
@@ -124,7 +125,7 @@ void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSo
 }
 
 void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
-                   const std::string& base_model) {
+                   const fs::path& base) {
   Assemblies all;
   for (const LinearShape& linear : linears_of(spec)) {
     if (!is_lora_target(spec, linear.module)) continue;
@@ -136,11 +137,13 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
   write_file(folder / "adapter_model.safetensors", all, factors, dtype);
 
   const LoraSpec& lora = spec.lora;
+  const std::optional<HubSnapshot> snapshot = snapshot_at(base);
   const bool is_whole = lora.alpha == std::trunc(lora.alpha) && lora.alpha < 1e9;  // some loaders want an integer
   const nlohmann::json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path", base_model},
+      {"base_model_name_or_path", snapshot ? snapshot->id : base.string()},
+      {"revision", snapshot ? nlohmann::json(snapshot->commit) : nlohmann::json()},
       {"r", lora.rank},
       {"lora_alpha", is_whole ? nlohmann::json(static_cast<int64_t>(lora.alpha)) : nlohmann::json(lora.alpha)},
       {"lora_dropout", lora.dropout},

@@ -34,7 +34,12 @@ class Reader {
       return false;
     history.last_step = step;
     size_t place = 0;
-    for (const auto [name, value] : line) add(column(name, place++), step, value);
+    // A step that was stepped over has no values, which is not the same as values that are not finite.
+    const bool is_stepped_over = line["param_norm"].is_null() && line["alert"].error() != simdjson::SUCCESS;
+    for (const auto [name, value] : line) {
+      const Column& where = column(name, place++);
+      if (!is_stepped_over || !value.is_null()) add(where, step, value);
+    }
     if (std::exchange(has_times_, false)) history.timed_steps = step;
     return true;
   }

@@ -44,6 +44,8 @@ TEST(Spikes, MustStandOutFromTheMeanAndFromTheScatter) {
   EXPECT_TRUE(std::isinf(steady.threshold(0)));
   steady.add(1e9, 1.5);
   EXPECT_LT(steady.threshold(1.5), 3.1);
+  for (int i = 0; i < 11; ++i) steady.add(100, 1.5);
+  EXPECT_EQ(steady.threshold(1.5), 150);
 }
 
 TEST(Fingerprint, OfAnyTensor) {

@@ -1,7 +1,6 @@
 // Models out and in again, adapters, blends and instructions. tests/interop has the same against the real libraries.
-#include <fstream>
-
 #include "core/error.h"
+#include "data/tokenizer.h"
 #include "tests/tools/program_test.h"
 
 namespace lockstep::test {
@@ -72,7 +71,11 @@ TEST_F(FineTune, AModelThatDoesNotMatchItsConfigIsRefusedByName) {
   expect_refusal("rm broken/model-00002-* && mpirun -np 2 " + start, "has no model-00002-of-");
   edit_json("broken/model.safetensors.index.json", {{"weight_map", {{"lm_head.weight", "../hf/model.safetensors"}}}});
   expect_refusal(start, "must be a .safetensors file in the same folder");
+  expect_refusal("rm broken/model*; mkfifo broken/model.safetensors; " + start, "is not a plain file");
   succeed("test ! -e run");
+  std::string file = read_bytes(folder.path("hf/model.safetensors"));
+  folder.write("hf/model.safetensors", file.replace(file.size() - 2, 2, "\xC0\x7F"));
+  expect_refusal(kTrain + "model.init_from=hf", "model.norm.weight is not finite");
 }
 
 TEST_F(FineTune, ATiedEmbeddingMayHaveEitherName) {
@@ -117,6 +120,35 @@ TEST_F(FineTune, AdaptersAreSavedAloneAndResumeOnTheirBase) {
   EXPECT_LT(adapted, valid_loss("run.dir=new model.init_from=moved") - 0.01);
   EXPECT_NEAR(valid_loss("run.dir=new model.init_from=merged"), adapted, 1e-5);
   succeed("lockstep export unbroken --output adapter model.init_from=moved && ls adapter/adapter_model.safetensors");
+}
+
+TEST_F(FineTune, AnAdapterIsExportedOnlyIfPeftWouldComputeTheSame) {
+  make_models();
+  succeed(
+      "R=hub/models--some--model; mkdir -p $R/refs $R/snapshots && cp -r hf $R/snapshots/abc && printf abc > "
+      "$R/refs/v1");
+  const std::string train = "HF_HUB_CACHE=hub " + kTrain + "model.init_from=some/model@v1 lora.rank=2 ";
+  succeed(train + "lora.targets=v_proj,q_proj run.exit_interval=2 && " + train +
+          "lora.targets=q_proj,v_proj && lockstep export run --output adapter");
+  const Json config = Json::parse(read_bytes(folder.path("adapter/adapter_config.json")));
+  EXPECT_EQ(config["base_model_name_or_path"], "some/model");
+  EXPECT_EQ(config["revision"], "abc");
+  expect_refusal("cp adapter/adapter_* hf && lockstep generate hf", "has a peft adapter");
+  expect_refusal(train + "run.dir=long model.rope_scaling_factor=2 && lockstep export long --output new",
+                 "changed its base's model.rope_scaling_factor");
+}
+
+TEST_F(FineTune, AnExportStopsWhereItsTokenizerDoes) {
+  make_models("model.vocab_size=1000");
+  const std::string tokenizer = fixture_path("tokenizers/qwen2");
+  succeed(fmt::format("cp -r '{}' chat && cp '{}' chat/chat_template.jinja", tokenizer,
+                      fixture_path("templates/qwen2.jinja")));
+  succeed(kTrain + "model.init_from=hf data.tokenizer=chat && lockstep export run --output step-00000004");
+  const std::vector<int32_t> stops = make_tokenizer(folder.path("chat"))->stop_tokens();
+  ASSERT_EQ(stops.size(), 2);
+  EXPECT_EQ(Json::parse(read_bytes(folder.path("step-00000004/generation_config.json")))["eos_token_id"], Json(stops));
+  EXPECT_EQ(Json::parse(read_bytes(folder.path("step-00000004/config.json")))["eos_token_id"], stops[0]);
+  succeed("lockstep generate step-00000004 --chat --prompt hi --tokens 2");
 }
 
 TEST_F(FineTune, AdaptersOnDrawnWeightsResumeAndMerge) {

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "core/error.h"
 #include "core/safetensors.h"
 #include "tests/tools/program_test.h"
@@ -82,17 +80,42 @@ TEST_F(Monitor, DriftIsFromTheRunsBeginningWhateverHappensBetween) {
   succeed("mpirun -np 2 " + train + "parallel.pipeline=2");
 }
 
+TEST_F(Monitor, ASignalCutsTheWaitForSingularValuesShort) {
+  const std::string wide =
+      "model.hidden_size=1536 model.ffn_hidden_size=8 model.num_layers=3 training.global_batch_size=1 ";
+  const Outcome outcome = succeed(kTrain + wide +
+                                  "training.train_iters=2 monitoring.drift=self_attn monitoring.drift_interval=2 & "
+                                  "await grep -q 'step 2/2' run/train.log; kill -TERM $!; wait $!");
+  EXPECT_TRUE(contains(outcome.err, "ratios are left out"));
+  EXPECT_EQ(checkpoints(), "step-00000002\n");
+  EXPECT_TRUE(metrics().at(1).contains("W_norm/model.layers.0.self_attn.q_proj"));
+}
+
+TEST_F(Monitor, AResumeSetsAsideWhatLostStepsLeft) {
+  const std::string train =
+      kTrain + "checkpoint.save_interval=2 monitoring.fingerprint_interval=2 monitoring.min_max_norm_interval=0 ";
+  succeed(train +
+          "monitoring.trace_steps=3 && mv run/checkpoints/step-00000004 . && rm run/metrics.jsonl && mkdir "
+          "run/metrics.jsonl");
+  EXPECT_TRUE(contains(succeed(train + "training.train_iters=3").err, "this job writes no metrics.jsonl"));
+  EXPECT_EQ(succeed("ls run/fingerprints | cut -c1-13; ls run/traces; ls run/previous/discarded_traces").out,
+            "step-00000000\nstep-00000002\nsteps-3-3.json\n");
+}
+
 TEST_F(Monitor, ASpikeNamesItsStepItsTensorAndItsSamples) {
   std::string plain;
   for (int i = 0; i < 2000; ++i) plain += "ab";
   folder.write("plain.txt", plain);
-  const std::string train =
-      kTrain + "training.train_iters=80 'data.train=[{path: plain.txt, weight: 1}, {path: text.txt, weight: 0.002}]' ";
+  const std::string train = kTrain +
+                            "training.train_iters=80 monitoring.log_interval=10 'data.train=[{path: plain.txt, weight: "
+                            "1}, {path: text.txt, weight: 0.002}]' ";
   const Outcome outcome = succeed("mpirun -np 2 " + train + "parallel.tensor=2");
   for (const char* part :
        {"ALERT at step 63: ", "spiked to ", " is that of ", ".weight (", "248-250 of plain.txt, 0 of text.txt"})
     EXPECT_TRUE(contains(outcome.err, part));
-  EXPECT_EQ(std::ranges::count_if(metrics(), [](const Json& line) { return line.contains("alert"); }), 1);
+  EXPECT_EQ(std::ranges::count_if(
+                metrics(), [](const Json& line) { return line.contains("alert") && line.contains("grad_norm"); }),
+            1);
   EXPECT_TRUE(contains(succeed(fmt::format("{0} run.dir=cut run.exit_interval=60 && {0} run.dir=cut", train)).err,
                        "ALERT at step 63: "));
   EXPECT_EQ(succeed(train + "run.dir=quiet monitoring.loss_spike_factor=0 monitoring.grad_spike_factor=0").err, "");
@@ -107,14 +130,16 @@ TEST_F(Monitor, WhatIsNotFiniteIsTracedToWhereItBegan) {
     file.replace(places.tensors().at(tensor).bytes.begin, sizeof(value), reinterpret_cast<char*>(&value),
                  sizeof(value));
     folder.write("hf/model.safetensors", file);
-    const Outcome outcome = shell("rm -rf run; mpirun -np 4 " + kTrain +
-                                  "model.init_from=hf parallel.tensor=2 parallel.pipeline=2 monitoring.drift=q_proj");
+    const Outcome outcome = shell(
+        "rm -rf run; mpirun -np 4 " + kTrain +
+        "model.init_from=hf parallel.tensor=2 parallel.pipeline=2 monitoring.drift=q_proj monitoring.trace_steps=1-9");
     EXPECT_EQ(outcome.status, 1);
-    EXPECT_EQ(metrics().size(), 4);
+    EXPECT_TRUE(metrics().at(3).contains("W_diff_norm/model.layers.0.self_attn.q_proj"));
+    succeed("ls run/traces/steps-1-4.json");
     return metrics().front().value("alert", "");
   };
-  EXPECT_TRUE(contains(alert_with("model.layers.1.mlp.up_proj.weight", NAN),
-                       "the first such weight is model.layers.1.mlp.up_proj.weight; the batch has samples 0-3"));
+  EXPECT_TRUE(contains(shell(kTrain + "run.dir=wild optimizer.lr=1e39").err,
+                       "the first such weight is model.embed_tokens.weight; the batch has samples 0-3"));
   EXPECT_TRUE(contains(alert_with("model.layers.1.post_attention_layernorm.weight", 1e30F),
                        "the first such activation is the input of model.layers.1.mlp.down_proj"));
 }

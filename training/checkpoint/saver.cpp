@@ -54,13 +54,17 @@ void Saver::poll() {
   while (phase_ != Phase::idle) {
     std::array busy = {task_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout ? 1.0 : 0.0};
     job_.sum(busy);
-    if (busy[0] > 0) return;
+    if (busy[0] > 0 || !may_go_on(false)) return;
     end_phase();
   }
 }
 
 void Saver::finish() {
-  while (phase_ != Phase::idle) end_phase();
+  while (phase_ != Phase::idle && may_go_on(true)) end_phase();
+}
+
+bool Saver::may_go_on(bool waits) const {
+  return phase_ != Phase::writing || !request_.may_commit || request_.may_commit(waits);
 }
 
 bool Saver::has_snapshot_memory() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <future>
 
 #include "monitoring/log.h"
@@ -20,6 +21,8 @@ class Saver {
     bool in_background = false;
     bool prunes = true;
     std::shared_ptr<const Attachments> attachments;
+    /// Collective, optional. The checkpoint gets its name only once this says yes, as it must if told to wait.
+    std::function<bool(bool waits)> may_commit;
     WholeTensors initial;  ///< this rank's of that kind
   };
 
@@ -43,6 +46,7 @@ class Saver {
  private:
   enum class Phase : std::uint8_t { idle, writing, committing };
 
+  bool may_go_on(bool waits) const;
   bool has_snapshot_memory();
   void take_snapshot();
   void write_own_files();

@@ -140,6 +140,8 @@ class Parser {
         read_mapping(pair.second, name + ".");
       } else if (!is_section) {
         find_key(name, origin);
+      } else if (name == "lora" && pair.second.IsMap()) {
+        refuse("{}: lora is empty; give it a rank, or make it null to train the whole model", origin);
       } else if (!pair.second.IsNull() && !pair.second.IsMap()) {
         refuse("{}: {} is a section, which holds indented `key: value` lines", origin, name);
       }

@@ -96,6 +96,7 @@ void check_options_of_the_model(const Config& config) {
 void resolve_lora(Config& config) {
   if (!config.lora) return;
   derive(config, "lora.alpha", config.lora.alpha, static_cast<double>(config.lora.rank));
+  std::ranges::sort(config.lora.targets);  // their order means nothing, also to a resume
   if (config.lora.targets.empty()) config.reject("lora.targets", "is empty, so nothing would train");
   const ModelSpec spec = model_spec(config);
   const std::vector<LinearShape> linears = linears_of(spec);

@@ -230,8 +230,16 @@ void voice_doubts(const Config& config, const Corpus& corpus, const Tokenizer* t
   }
   if (!config.data.separator.empty() && kind_of_corpus(corpus.name()) == CorpusKind::text && corpus.documents() == 1)
     log.warn_once(fmt::format("data.separator divides nothing in {}, so it is one document", corpus.name()));
-  if (corpus.bad_records() > 0)
-    log.warn_once(fmt::format("skipped {} of {}", count_of(corpus.bad_records(), "bad record"), corpus.name()));
+  const DocumentTally tally = corpus.tally();
+  if (tally.bad_records > 0)
+    log.warn_once(
+        fmt::format("skipped {}; the first: {}", count_of(tally.bad_records, "bad record"), tally.first_bad_record));
+  if (tally.hidden_examples > 0 && config.data.text_key == DataConfig().text_key) {
+    log.warn_once(
+        fmt::format("{} has {} with both 'text' and an instruction example's fields, and the text is used; "
+                    "data.text_key=none uses the others",
+                    corpus.name(), count_of(tally.hidden_examples, "record")));
+  }
 }
 
 }  // namespace

@@ -13,16 +13,18 @@ class HeatMap extends Plot {
     this.set({ rows });
   }
 
-  /** One for each pixel, or none. A point reaches halfway to its neighbours, and is at least two pixels wide. */
+  /** One for each pixel, or none. A point is at least two pixels wide, and reaches halfway to near neighbours. */
   cellsOf(row) {
     const { left, right } = this.box;
     const cells = new Array(right - left);
     for (const { name, series: { steps, values } } of row.tensors) {
       const places = steps.map((step) => this.x.place(step) - left);
+      const gaps = Float64Array.from(steps.slice(1), (step, i) => step - steps[i]).sort();
+      const near = (i, other) => (Math.abs(steps[other] - steps[i]) <= 4 * gaps[gaps.length >> 1] ? other : i);
       places.forEach((x, i) => {
         const cell = { name, step: steps[i], value: values[i], size: values[i] ?? Infinity };
-        const begin = Math.round(Math.min((x + (places[i - 1] ?? x)) / 2, x - 1));
-        const end = Math.round(Math.max((x + (places[i + 1] ?? x)) / 2, x + 1));
+        const begin = Math.round(Math.min((x + places[near(i, i - 1)]) / 2, x - 1));
+        const end = Math.round(Math.max((x + places[near(i, i + 1)]) / 2, x + 1));
         for (let at = Math.max(begin, 0); at < Math.min(end, cells.length); ++at) {
           if (!(cells[at]?.size >= cell.size)) cells[at] = cell;
         }
@@ -44,7 +46,8 @@ class HeatMap extends Plot {
     const shade = new Scale([Math.min(low, high / 2), high], [0, 1], true);
 
     const height = (bottom - top) / this.rows.length;
-    const labelEvery = Math.ceil(12 / height);
+    let labelEvery = Math.ceil(12 / height);
+    while (labelEvery > 3 && (labelEvery % 2 === 0 || labelEvery % 3 === 0)) ++labelEvery;  // out of step with the layers
     this.cells.forEach((cells, i) => {
       const [y, next] = [i, i + 1].map((row) => Math.round(top + row * height));
       for (let x = 0, end = 1; x < cells.length; x = end++) {
