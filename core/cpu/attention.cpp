@@ -64,8 +64,9 @@ class QueryTile {
 
     for (int64_t i = 0; i < count_; ++i) {
       log_sum(i) = max[i] + std::log(sum[i]);
-      scatter_query(i, 1.0F / sum[i], op_.out);
+      sum[i] = 1.0F / sum[i];
     }
+    scatter(sum, op_.out);
   }
 
   /// Writes these queries' d_q, and adds their share to the sums for d_k and d_v, which are [position, channel].
@@ -94,7 +95,8 @@ class QueryTile {
       multiply({d_k.from(keys.begin, 0), plain(d_scores_), q_, keys.size(), op_.head_size, count_, true});
       multiply({result_t_, transposed(k_), d_scores_, op_.head_size, count_, keys.size(), true});
     }
-    for (int64_t i = 0; i < count_; ++i) scatter_query(i, scale_, op.d_q);
+    std::fill_n(expected, kTile, scale_);
+    scatter(expected, op.d_q);
   }
 
  private:
@@ -119,21 +121,32 @@ class QueryTile {
     }
   }
 
+  /// From [query, channel] to [channel, query], with zeros for the queries that fill up the last vector.
   void transpose_in(Tile from, Tile to) const {
-    for (int64_t c = 0; c < op_.head_size; ++c) {
-      for (int64_t i = 0; i < count_; ++i) to[c][i] = from[i][c];
-      std::fill(to[c] + count_, to[c] + round_up(count_, kLanes), 0.0F);
+    for (int64_t i = 0; i < count_; i += kLanes) {
+      for (int64_t c = 0; c < op_.head_size; c += kLanes) {
+        Real square[kLanes];
+        for (int64_t lane = 0; lane < kLanes; ++lane)
+          square[lane] = i + lane < count_ ? load(from[i + lane] + c) : Real();
+        transpose(square);
+        for (int64_t lane = 0; lane < kLanes; ++lane) store(square[lane], to[c + lane] + i);
+      }
     }
   }
 
-  /// Writes one query's column of the result, scaled, to its row of `to`.
-  void scatter_query(int64_t query, float scale, const Tensor& to) const {
-    float* column = k_[query];
-    for (int64_t c = 0; c < op_.head_size; ++c) column[c] = result_t_[c][query];
-    const Row row(to, token(query));
+  /// Writes each query's column of the result, times its scale, to its row of `to`.
+  void scatter(const float* scales, const Tensor& to) const {
     const int64_t first_col = queries_.head * op_.head_size;
-    for_each_vector(op_.head_size,
-                    [&](Lanes at) HWY_ATTR { row.set(at + first_col, load(column + at.first) * scale); });
+    for (int64_t i = 0; i < count_; i += kLanes) {
+      for_each_vector(op_.head_size, [&](Lanes at) HWY_ATTR {
+        Real square[kLanes];
+        for (int64_t lane = 0; lane < at.count; ++lane)
+          square[lane] = load(result_t_[at.first + lane] + i) * load(scales + i);
+        transpose(square);
+        for (int64_t lane = 0; lane < std::min(kLanes, count_ - i); ++lane)
+          Row(to, token(i + lane)).set(at + first_col, square[lane]);
+      });
+    }
   }
 
   /// Loads a tile of keys and values, and leaves its scores, −∞ where hidden, and its dropout factors.

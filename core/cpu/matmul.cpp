@@ -20,7 +20,20 @@ dnnl::memory::desc describe(const Tensor& tensor, bool transpose = false) {
                    : dnnl::memory::desc({tensor.rows(), tensor.cols()}, type, Dims{tensor.stride(), 1});
 }
 
-/// A 16-bit product as a series of fp32 products on blocks. Its tensors lie at the start of the workspace.
+/// oneDNN's matmul reads an fp32 b that is not transposed where it lies, and loses up to half its rate when those rows
+/// fall on the same sets of the cache. Its sgemm packs them. That is as fast or faster on all the products measured,
+/// but for weight gradients whose b has other rows.
+bool is_faster_as_sgemm(const ops::Matmul& op) {
+  if (op.a.dtype() != DType::fp32 || op.transpose_b || op.bias) return false;
+  return !op.transpose_a || (op.b.stride() > 1024 && op.b.stride() % 256 == 0);
+}
+
+/// The rows of logits are long and often a multiple of 4 KiB apart, which costs more than copying them.
+bool is_faster_in_blocks(const ops::Matmul& op) {
+  return !op.transpose_a && op.depth() > 8192 && op.a.stride() % 1024 == 0;
+}
+
+/// A product as a series of fp32 products on copies of blocks. Its tensors lie at the start of the workspace.
 class WidenedProduct {
  public:
   /// Large enough that converting a block is a rounding error beside multiplying it.
@@ -130,14 +143,22 @@ bool has_native_bf16() {
 class MatmulEngine::Primitives {
  public:
   bool is_direct(const ops::Matmul& op) {
-    return op.a.dtype() == DType::fp32 || (op.a.dtype() == DType::bf16 && native_bf16_ && !find(op).is_reference);
+    if (op.a.dtype() == DType::fp32) return !is_faster_in_blocks(op);
+    return op.a.dtype() == DType::bf16 && native_bf16_ && !find(op).is_reference;
   }
 
   int64_t scratchpad_bytes(const ops::Matmul& op) {
-    return static_cast<int64_t>(find(op).description.scratchpad_desc().get_size());
+    return is_faster_as_sgemm(op) ? 0 : static_cast<int64_t>(find(op).description.scratchpad_desc().get_size());
   }
 
   void multiply(const ops::Matmul& op, std::byte* scratchpad) {
+    if (is_faster_as_sgemm(op)) {
+      const dnnl::status status = dnnl::sgemm(op.transpose_a ? 'T' : 'N', 'N', op.out.rows(), op.out.cols(), op.depth(),
+                                              1, op.a.data<float>(), op.a.stride(), op.b.data<float>(), op.b.stride(),
+                                              op.accumulate ? 1 : 0, op.out.data<float>(), op.out.stride());
+      dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(status), "oneDNN's sgemm failed");
+      return;
+    }
     Entry& entry = find(op);
     if (!entry.primitive) prepare(entry);
     for (const auto& [argument, address] :

@@ -21,6 +21,23 @@ struct Tile {
   LOCKSTEP_ELEMENT Tile from(int64_t row, int64_t col) const { return {data + row * stride + col, stride}; }
 };
 
+/// Of the matrix that has these vectors as its rows. Each round moves one bit of an element's column into its row.
+LOCKSTEP_ELEMENT void transpose([[maybe_unused]] Real (&square)[kLanes]) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kLanes; round *= 2) {
+    Real next[kLanes];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(FloatTag(), square[2 * i + 1].raw, square[2 * i].raw);
+      next[kLanes / 2 + i] = hn::ConcatOdd(FloatTag(), square[2 * i + 1].raw, square[2 * i].raw);
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+#endif
+}
+
 /// A product's left operand. It is read one scalar at a time, so transposing it is free.
 struct LeftOperand {
   const float* data;

@@ -59,9 +59,10 @@ std::vector<uint8_t> fp8_codes(DType format, const Matrix& matrix) {
 }
 
 TEST_P(OpTest, MatmulInEveryForm) {
-  // The long ones cross the blocks in which the CPU widens 16 bits.
-  const std::vector<std::array<int64_t, 3>> shapes = {{1, 1, 1},     {1, 40, 24},  {37, 19, 53}, {64, 96, 128},
-                                                      {4200, 5, 16}, {3, 4200, 8}, {8, 9, 4200}};
+  // The long ones cross the blocks in which the CPU widens 16 bits, and the last two have rows that alias in a cache.
+  const std::vector<std::array<int64_t, 3>> shapes = {{1, 1, 1},     {1, 40, 24},   {37, 19, 53},
+                                                      {64, 96, 128}, {4200, 5, 16}, {3, 4200, 8},
+                                                      {8, 9, 4200},  {2, 3, 9216},  {5, 1280, 3}};
   for (const auto& [m, n, k] : shapes) {
     for (int form = 0; form < 16; ++form) {
       SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << ", form " << form);
