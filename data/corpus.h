@@ -4,9 +4,13 @@
 #include <span>
 #include <string>
 
+#include "core/function_ref.h"
 #include "data/documents.h"
 
 namespace lockstep {
+
+/// What starting a run reads of an index, at most, so that the time does not grow with the corpus.
+inline constexpr int64_t kEntriesReadAtOnce = int64_t{1} << 20;
 
 /// Documents of tokens, laid end to end. Documents are numbered from 0, and may be empty.
 class Corpus {
@@ -22,10 +26,15 @@ class Corpus {
   /// The position of a document's first token; for `documents()`, the number of tokens.
   virtual int64_t start_of(int64_t document) const = 0;
   virtual void read(int64_t first, std::span<int64_t> ids) const = 0;
-  /// Empty documents, whether they are stored or were dropped on reading.
+  /// Empty documents, whether they are stored or were dropped on reading. It may read, and check, the whole index.
   virtual int64_t empty_documents() const = 0;
   /// What was found on reading a text or JSONL file; all zero for a prepared dataset.
   virtual DocumentTally tally() const { return {}; }
+
+  /// `make()`, for values that follow from the key and the documents' lengths. A large dataset remembers them on disk.
+  virtual std::vector<int64_t> remembered(const std::string& /*key*/, FunctionRef<std::vector<int64_t>()> make) const {
+    return make();
+  }
 
   /// Whether each document is an instruction example, of which only the responses are to be learnt.
   virtual bool has_responses() const { return false; }

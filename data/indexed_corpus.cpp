@@ -1,11 +1,13 @@
 #include "data/indexed_corpus.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "data/indexed_format.h"
+#include "data/order_cache.h"
 #include "data/tokenizer_record.h"
 
 namespace lockstep {
@@ -14,6 +16,7 @@ namespace {
 using namespace indexed_format;
 
 constexpr int64_t kLargestTokenFile = int64_t{1} << 62;
+constexpr int64_t kDocumentsWorthACache = int64_t{1} << 18;
 
 template <class T>
 T element(const std::byte* array, int64_t index) {
@@ -61,20 +64,30 @@ class IndexedCorpus : public Corpus {
         index_(index_path(prefix)),
         ids_(tokens_path(prefix)) {
     read_header();
-    check_sequences();
-    check_documents();
+    check_entries(kEntriesReadAtOnce);
+    check_end();
   }
 
   int64_t documents() const override { return documents_; }
-  int64_t empty_documents() const override { return empty_documents_; }
-
-  bool has_responses() const override { return has_responses_; }
-  int64_t start_of(int64_t document) const override {
-    return start_of_sequence(element<int64_t>(boundaries_, document));
+  int64_t empty_documents() const override {
+    check_entries(std::max(sequences_, documents_));
+    int64_t empty = 0;
+    for (int64_t document = 0; document < documents_; ++document)
+      empty += start_of(document + 1) == start_of(document) ? 1 : 0;
+    return empty;
   }
 
+  std::vector<int64_t> remembered(const std::string& key, FunctionRef<std::vector<int64_t>()> make) const override {
+    if (documents_ < kDocumentsWorthACache) return make();
+    return recall_or_make(name() + ".orders", fmt::format("{} {} {} {}", key, documents_, tokens(), index_time_), make);
+  }
+
+  bool has_responses() const override { return has_responses_; }
+  int64_t start_of(int64_t document) const override { return start_of_sequence(first_sequence_of(document)); }
+
   void read(int64_t first, std::span<int64_t> ids) const override {
-    require(first >= 0 && first + std::ssize(ids) <= tokens(), "{} has no token {}", name(), first + ids.size() - 1);
+    if (first < 0 || first > tokens() - std::ssize(ids))
+      refuse("{} is damaged: it leads to token {} of {}", index_path(name()), first, tokens());
     codec_.read(ids_.bytes().data(), first, ids);
   }
 
@@ -82,7 +95,7 @@ class IndexedCorpus : public Corpus {
     const Range wanted{first, first + std::ssize(flags)};
     require(has_responses_ && first >= 0 && wanted.end <= tokens(), "{} has no flag {}", name(), wanted.end - 1);
     for (int64_t document = document_at(first); document < documents_ && start_of(document) < wanted.end; ++document) {
-      const Range sequences{element<int64_t>(boundaries_, document), element<int64_t>(boundaries_, document + 1)};
+      const Range sequences{first_sequence_of(document), first_sequence_of(document + 1)};
       for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
         const Range part = wanted.overlap({start_of_sequence(sequence), start_of_sequence(sequence + 1)});
         if (part.size() > 0) std::fill_n(&flags[part.begin - first], part.size(), (sequence - sequences.begin) % 2);
@@ -91,8 +104,35 @@ class IndexedCorpus : public Corpus {
   }
 
  private:
+  // Each entry is checked against the one before it whenever it is read, so that a large index need not be read whole.
+
+  int64_t first_sequence_of(int64_t document) const {
+    const auto first = element<int64_t>(boundaries_, document);
+    const int64_t lowest = document == 0 ? 0 : std::max<int64_t>(element<int64_t>(boundaries_, document - 1), 0);
+    const int64_t highest = document == 0 ? 0 : sequences_;
+    if (first < lowest || first > highest || (document == documents_ && first != sequences_)) {
+      refuse("{} is damaged: document {} starts at sequence {} of {}", index_path(name()), document, first, sequences_);
+    }
+    return first;
+  }
+
   int64_t start_of_sequence(int64_t sequence) const {
-    return (sequence == sequences_ ? std::ssize(ids_.bytes()) : element<int64_t>(offsets_, sequence)) / codec_.width;
+    const int64_t start = sequence == 0 ? 0 : end_in_bytes(sequence - 1);
+    if (sequence < sequences_ && element<int64_t>(offsets_, sequence) != start) refuse_sequence(sequence);
+    return start >> std::countr_zero(static_cast<uint64_t>(codec_.width));
+  }
+
+  int64_t end_in_bytes(int64_t sequence) const {
+    const auto offset = element<int64_t>(offsets_, sequence);
+    const auto length = element<int32_t>(lengths_, sequence);
+    if (length < 0 || offset < 0) refuse_sequence(sequence);
+    if (offset > kLargestTokenFile)
+      refuse("{} describes over 2⁶² bytes of tokens, which is the limit", index_path(name()));
+    return offset + length * codec_.width;
+  }
+
+  [[noreturn]] void refuse_sequence(int64_t sequence) const {
+    refuse("{} is damaged: sequence {} does not follow the one before it", index_path(name()), sequence);
   }
 
   void read_header() {
@@ -120,17 +160,13 @@ class IndexedCorpus : public Corpus {
     boundaries_ = offsets_ + 8 * sequences_;
   }
 
-  void check_sequences() const {
-    int64_t end = 0;
-    for (int64_t sequence = 0; sequence < sequences_; ++sequence) {
-      const auto length = element<int32_t>(lengths_, sequence);
-      if (length < 0 || element<int64_t>(offsets_, sequence) != end) {
-        refuse("{} is damaged: sequence {} does not follow the one before it", index_path(name()), sequence);
-      }
-      end += length * codec_.width;
-      if (end > kLargestTokenFile)
-        refuse("{} describes over 2⁶² bytes of tokens, which is the limit", index_path(name()));
-    }
+  void check_entries(int64_t count) const {
+    for (int64_t sequence = 0; sequence < std::min(count, sequences_); ++sequence) start_of_sequence(sequence);
+    for (int64_t document = 0; document <= std::min(count, documents_); ++document) first_sequence_of(document);
+  }
+
+  void check_end() const {
+    const int64_t end = start_of(documents_) * codec_.width;
     const int64_t size = std::ssize(ids_.bytes());
     if (size != end) {
       refuse("{} {}: it has {} bytes, but {} describes {}", tokens_path(name()),
@@ -138,26 +174,13 @@ class IndexedCorpus : public Corpus {
     }
   }
 
-  void check_documents() {
-    for (int64_t document = 0; document <= documents_; ++document) {
-      const auto first = element<int64_t>(boundaries_, document);
-      const int64_t lowest = document == 0 ? 0 : element<int64_t>(boundaries_, document - 1);
-      const int64_t highest = document == 0 ? 0 : sequences_;
-      if (first < lowest || first > highest || (document == documents_ && first != sequences_)) {
-        refuse("{} is damaged: document {} starts at sequence {} of {}", index_path(name()), document, first,
-               sequences_);
-      }
-      if (document > 0 && start_of(document) == start_of(document - 1)) ++empty_documents_;
-    }
-  }
-
   bool has_responses_;
   MappedFile index_;
   MappedFile ids_;
+  int64_t index_time_ = std::filesystem::last_write_time(index_path(name())).time_since_epoch().count();
   IdCodec codec_;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
-  int64_t empty_documents_ = 0;
   const std::byte* lengths_ = nullptr;
   const std::byte* offsets_ = nullptr;
   const std::byte* boundaries_ = nullptr;

@@ -48,11 +48,16 @@ void Sampler::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) 
 Sampler::Epoch Sampler::lay_out(int64_t number) const {
   const RandomKey key = key_.fold(number);
   Epoch epoch{number, {documents_.size(), key.fold("documents")}, {samples_per_epoch(), key.fold("samples")}};
-  int64_t position = 0;
-  for (int64_t place = 0; place < documents_.size(); ++place) {
-    if (place % kStride == 0) epoch.starts.push_back(position);
-    position += tokens_of(epoch, place).size();
-  }
+  const std::string name = fmt::format("starts {} {} {} {}", kStride, key.bits, part_.tokens.begin, part_.tokens.end);
+  epoch.starts = part_.corpus->remembered(name, [&] {
+    std::vector<int64_t> starts;
+    int64_t position = 0;
+    for (int64_t place = 0; place < documents_.size(); ++place) {
+      if (place % kStride == 0) starts.push_back(position);
+      position += tokens_of(epoch, place).size();
+    }
+    return starts;
+  });
   return epoch;
 }
 

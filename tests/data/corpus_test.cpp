@@ -3,6 +3,7 @@
 
 #include "data/indexed_writer.h"
 #include "data/open_corpus.h"
+#include "data/order_cache.h"
 #include "data/sampler.h"
 #include "tests/data/text_test.h"
 
@@ -60,6 +61,47 @@ TEST(IndexedDataset, EveryTruncationAndEveryDamagedByteIsRefusedOrHarmless) {
   std::filesystem::remove(folder.path("set.idx"));
   EXPECT_TRUE(is_refused([&] { open_corpus(folder.path("set"), {}); }, "its index"));
   EXPECT_TRUE(is_refused([&] { open_corpus(folder.path("none"), {}); }, "there is no file"));
+}
+
+TEST(IndexedDataset, ALargeIndexIsCheckedWhereItIsUsed) {
+  constexpr int64_t kDocuments = kEntriesReadAtOnce + 100;
+  constexpr int64_t kDamaged = kDocuments - 50;
+  const auto raw = [](const auto& values) {
+    return std::string(reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes());
+  };
+  std::vector<int64_t> offsets(kDocuments);
+  std::vector<int64_t> boundaries(kDocuments + 1, kDocuments);
+  for (int64_t i = 0; i < kDocuments; ++i) offsets[i] = 2 * (boundaries[i] = i);
+  offsets[kDamaged] = int64_t{1} << 40;
+  const TemporaryFolder folder;
+  folder.write("set.idx", read_bytes(fixture_path("megatron_uint16.idx")).substr(0, 18) +
+                              bytes_of<int64_t>({kDocuments, kDocuments + 1}) +
+                              raw(std::vector<int32_t>(kDocuments, 1)) + raw(offsets) + raw(boundaries));
+  folder.write("set.bin", std::string(2 * kDocuments, '\0'));
+
+  const std::unique_ptr<Corpus> corpus = open_corpus(folder.path("set"), {});
+  EXPECT_EQ(corpus->start_of(kDamaged - 1), kDamaged - 1);
+  EXPECT_TRUE(is_refused([&] { corpus->start_of(kDamaged); }, "set.idx is damaged: sequence 1048626"));
+  EXPECT_TRUE(is_refused([&] { corpus->start_of(kDamaged + 1); }, "set.idx is damaged"));
+  EXPECT_TRUE(is_refused([&] { corpus->empty_documents(); }, "set.idx is damaged"));
+}
+
+TEST(OrderCache, RecallsOnlyWhatIsWholeAndNeedsNoFolder) {
+  const TemporaryFolder folder;
+  int64_t passes = 0;
+  const auto values_of = [&](const std::string& key, const std::string& place = "orders") {
+    return recall_or_make(folder.path(place), key, [&] { return std::vector<int64_t>{-7, ++passes}; });
+  };
+  const auto files = [&] { return std::filesystem::directory_iterator(folder.path("orders")); };
+  EXPECT_EQ(values_of("a"), (std::vector<int64_t>{-7, 1}));
+  EXPECT_EQ(values_of("a"), (std::vector<int64_t>{-7, 1}));
+  std::filesystem::resize_file(files()->path(), 24);
+  EXPECT_EQ(values_of("a")[1], 2);
+  EXPECT_EQ(values_of("a")[1], 2);
+  EXPECT_EQ(values_of("b")[1], 3);
+  EXPECT_EQ(values_of("a", "missing/orders")[1], 4);
+  for (int key = 0; key < 20; ++key) values_of(std::to_string(key));
+  EXPECT_EQ(std::ranges::distance(files()), 16);
 }
 
 TEST(IndexedDataset, ReachesPastTwoToThe32Tokens) {

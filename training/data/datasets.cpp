@@ -202,10 +202,10 @@ void make_samples(Dataset& set, const Config& config, bool trains, Log& log) {
   if (set.weight < 0) set.weight = static_cast<double>(set.samples->samples_per_epoch());
 }
 
-/// Collective. Each rank reads its share of the tokens, or as many as take a second or two.
+/// Collective. Each rank reads its share of the tokens, or as many as take a tenth of a second.
 void check_tokens(const Config& config, const Corpus& corpus, Job& job, Log& log) {
   const bool is_vouched_for = corpus.tokenizer() && corpus.tokenizer()->vocab_size() <= config.model.vocab_size;
-  const int64_t budget = (int64_t{1} << (is_vouched_for ? 24 : 30)) / std::ssize(config.data.train);
+  const int64_t budget = (int64_t{1} << (is_vouched_for ? 24 : 26)) / std::ssize(config.data.train);
   together(job,
            [&] { check_vocabulary(corpus, job.place().share_of(corpus.tokens()), config.model.vocab_size, budget); });
   if (is_vouched_for || corpus.tokens() <= budget * job.size()) return;

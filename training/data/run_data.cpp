@@ -106,7 +106,7 @@ void RunData::report(const Config& config, Log& log) const {
   for (const Dataset& set : sets_.train) weights += set.weight;
   for (size_t i = 0; i < visits.size(); ++i) {
     const Dataset& set = sets_.train[i];
-    const int64_t empty = set.corpus->empty_documents();
+    const int64_t empty = set.corpus->documents() <= kEntriesReadAtOnce ? set.corpus->empty_documents() : 0;
     const auto* packed = dynamic_cast<const ExampleSampler*>(set.samples.get());
     log.info("data: {}{} has {}{}; {} make {} samples{}, which this run visits {:.2f} times", set.id.name,
              visits.size() > 1 ? fmt::format(" ({:.3g}% of the samples)", 100 * set.weight / weights) : "",
