@@ -1,6 +1,7 @@
 #include "core/backend.h"
 
 #include "core/error.h"
+#include "core/stopwatch.h"
 
 namespace lockstep {
 namespace {
@@ -30,7 +31,14 @@ void Backend::run(const Op& op) {
   heartbeat_->begin(name_of(op));
   check_operands(op);
   const int64_t bytes = workspace_bytes(op);
-  launch(op, bytes > 0 ? allocate({name_of(op), MemoryCategory::workspace}, DType::byte, 1, bytes) : Buffer());
+  const Buffer workspace =
+      bytes > 0 ? allocate({name_of(op), MemoryCategory::workspace}, DType::byte, 1, bytes) : Buffer();
+  if (!observer_) return launch(op, workspace);
+  wait();
+  const Stopwatch watch;
+  launch(op, workspace);
+  wait();
+  observer_(op, watch.seconds());
 }
 
 std::vector<float> download_floats(Backend& backend, const Tensor& from) {

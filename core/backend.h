@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,8 +16,11 @@ namespace lockstep {
 struct DeviceInfo {
   std::string description;  ///< for the log
   bool native_bf16 = false;
-  /// How large a piece of the logits the output head should hold at a time.
-  int64_t logit_chunk_bytes = 0;
+  /// The most of the logits that the output head should hold at a time.
+  struct LogitChunk {
+    int64_t tokens = 0;
+    int64_t bytes = 0;
+  } logit_chunk;
 };
 
 /// One device: its memory and one in-order queue of ops. The model is written once, above this interface.
@@ -28,7 +32,7 @@ class Backend {
   virtual ~Backend() = default;
 
   const DeviceInfo& info() const { return info_; }
-  void set_logit_chunk_bytes(int64_t bytes) { info_.logit_chunk_bytes = bytes; }
+  void set_logit_chunk_bytes(int64_t bytes) { info_.logit_chunk.bytes = bytes; }
   const MemoryStats& memory_stats() const { return pool_.stats(); }
   /// Every op beats it. It is the back end's own until it is given its job's.
   Heartbeat& heartbeat() const { return *heartbeat_; }
@@ -46,6 +50,9 @@ class Backend {
 
   /// Checks the operands, lends the op its workspace and queues it.
   void run(const Op& op);
+  /// While there is an observer, `run` waits for each op, and tells it the seconds that the op took.
+  using OpObserver = std::function<void(const Op& op, double seconds)>;
+  void observe_ops(OpObserver observer) { observer_ = std::move(observer); }
 
   /// Queues a copy of `to.bytes()` bytes into a contiguous tensor. `from` may be reused as soon as this returns.
   virtual void upload(const void* from, const Tensor& to) = 0;
@@ -71,6 +78,7 @@ class Backend {
  private:
   DeviceInfo info_;
   MemoryPool pool_;
+  OpObserver observer_;
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
 };
 

@@ -28,6 +28,12 @@ class FusedAttention {
   virtual void run(const Op& op, const Tensor& workspace, void* stream) = 0;
 };
 
+struct GpuOptions {
+  std::unique_ptr<FusedAttention> fused;  ///< optional
+  /// With it, ops that repeat are replayed as CUDA graphs. It gets the reason if that fails, and they no longer are.
+  std::function<void(const std::string&)> if_graphs_fail;
+};
+
 /// What the module lockstep_cuda.so offers.
 struct CudaModule {
   static constexpr const char* kName = "cuda";
@@ -35,8 +41,8 @@ struct CudaModule {
 
   /// Throws, saying why, if there is no driver or no GPU.
   std::vector<GpuDescription> (*list_gpus)();
-  /// Makes that GPU the calling thread's. `fused` may be null.
-  std::unique_ptr<Backend> (*make_backend)(int gpu, std::unique_ptr<FusedAttention> fused);
+  /// Makes that GPU the calling thread's.
+  std::unique_ptr<Backend> (*make_backend)(int gpu, GpuOptions options);
 };
 
 /// What the module lockstep_cudnn.so offers.

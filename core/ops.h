@@ -3,6 +3,7 @@
 // T is the number of tokens in a microbatch. "Real" operands are fp32, bf16 or fp16, and those of one op share a type
 // unless it says otherwise; arithmetic is always at least fp32, and a result too large for its real type becomes
 // infinite. Outputs are overwritten unless marked `+=`.
+// Ops that compare equal do the same to the same memory, which is how a GPU's back end knows what to replay.
 // Operands may have gaps between rows. No op uses floating-point atomics: the same inputs give the same bits.
 #pragma once
 
@@ -20,6 +21,7 @@ namespace lockstep::ops {
 struct Zero {
   static constexpr std::string_view kName = "zero";
   Tensor out;
+  bool operator==(const Zero&) const = default;
 };
 
 /// out[r, c] = mean + deviation × element `first_index + r × index_stride + c` of the key's normal stream.
@@ -31,6 +33,7 @@ struct FillNormal {
   float deviation = 0;
   int64_t first_index = 0;
   int64_t index_stride = 0;
+  bool operator==(const FillNormal&) const = default;
 };
 
 /// out = in, converting between the real types. Within one type it copies the bits.
@@ -38,6 +41,7 @@ struct Convert {
   static constexpr std::string_view kName = "convert";
   Tensor in;
   Tensor out;
+  bool operator==(const Convert&) const = default;
 };
 
 /// out = in × scale, rounded to fp32 and then to the nearest FP8 value, ties to even. Whatever is too large saturates,
@@ -51,6 +55,7 @@ struct Quantize {
   Tensor amax;        ///< fp32 [1, 1], optional, not negative: raised to max |in|. A NaN in either makes it NaN
 
   DType format() const { return out ? out.dtype() : transposed.dtype(); }
+  bool operator==(const Quantize&) const = default;
 };
 
 /// out = Σ (2i + 1) × scramble(the bits of element i), modulo 2⁶⁴, on every back end. It changes if one element does,
@@ -59,6 +64,7 @@ struct Checksum {
   static constexpr std::string_view kName = "checksum";
   Tensor in;   ///< [1, n]
   Tensor out;  ///< int64 [1, 1]
+  bool operator==(const Checksum&) const = default;
 };
 
 /// Statistics of some values. If one of them is NaN the sums are, and `min` and `max` mean nothing.
@@ -77,6 +83,7 @@ struct Summarize {
   static constexpr std::string_view kName = "summarize";
   Tensor in;
   Tensor summary;  ///< fp64 [1, 6]
+  bool operator==(const Summarize&) const = default;
 };
 
 // ---- Linear layers and embeddings
@@ -102,6 +109,7 @@ struct Matmul {
   Tensor b_unscale;
 
   int64_t depth() const { return transpose_a ? a.rows() : a.cols(); }
+  bool operator==(const Matmul&) const = default;
 };
 
 /// out += the sum of in's rows: the gradient of a bias.
@@ -109,6 +117,7 @@ struct SumRows {
   static constexpr std::string_view kName = "sum_rows";
   Tensor in;   ///< [T, n]
   Tensor out;  ///< fp32 [1, n]
+  bool operator==(const SumRows&) const = default;
 };
 
 /// out[t] = table[ids[t] − first_id], or zeros where the table lacks that row; += with `accumulate`.
@@ -119,6 +128,7 @@ struct Embed {
   Tensor out;    ///< [T, n]
   int64_t first_id = 0;
   bool accumulate = false;
+  bool operator==(const Embed&) const = default;
 };
 
 /// d_table[ids[t] − first_id] += d_out[t], where the table has that row.
@@ -128,6 +138,7 @@ struct EmbedBackward {
   Tensor d_out;
   Tensor d_table;  ///< fp32
   int64_t first_id = 0;
+  bool operator==(const EmbedBackward&) const = default;
 };
 
 // ---- The residual stream
@@ -142,6 +153,7 @@ struct BiasDropoutAdd {
   Tensor out;
   Dropout dropout;
   float scale = 1;
+  bool operator==(const BiasDropoutAdd&) const = default;
 };
 
 enum class NormKind : std::uint8_t { layernorm, rmsnorm };
@@ -158,6 +170,7 @@ struct Norm {
   Tensor out;    ///< [T, n]
   Tensor stats;  ///< fp32 [T, 2]: the mean (0 for RMSNorm) and the reciprocal of the deviation
   float epsilon = 0;
+  bool operator==(const Norm&) const = default;
 };
 
 /// d_x = the norm's input gradient + d_residual. `d_x` may be `d_out`.
@@ -172,6 +185,7 @@ struct NormBackward {
   Tensor d_x;
   Tensor d_gain;  ///< fp32, +=, optional
   Tensor d_bias;  ///< fp32, +=, optional; not without `d_gain`
+  bool operator==(const NormBackward&) const = default;
 };
 
 // ---- The MLP
@@ -183,6 +197,7 @@ struct Activation {
   ActivationKind kind = ActivationKind::gelu;
   Tensor in;   ///< [T, n]; for SwiGLU [T, 2n], the gate's channels first
   Tensor out;  ///< [T, n]
+  bool operator==(const Activation&) const = default;
 };
 
 /// `d_in` may be `in`.
@@ -192,6 +207,7 @@ struct ActivationBackward {
   Tensor in;
   Tensor d_out;
   Tensor d_in;
+  bool operator==(const ActivationBackward&) const = default;
 };
 
 // ---- Attention
@@ -203,6 +219,7 @@ struct RotaryScaling {
   int64_t original_length = 0;
   double low_turns = 1;
   double high_turns = 4;
+  bool operator==(const RotaryScaling&) const = default;
 };
 
 /// Row p of the table: the cosines, then the sines, of p × scaled(base^(−2i/r)) for i < r/2, worked out in fp64.
@@ -211,6 +228,7 @@ struct RotaryTable {
   Tensor table;  ///< fp32 [positions, r]
   double base = 0;
   RotaryScaling scaling;
+  bool operator==(const RotaryTable&) const = default;
 };
 
 /// Rotates the first r channels of every head in place; channel i pairs with i + r/2.
@@ -221,6 +239,7 @@ struct Rotary {
   Tensor table;
   int64_t head_size = 0;
   bool inverse = false;  ///< the backward pass
+  bool operator==(const Rotary&) const = default;
 };
 
 /// Causal attention with grouped KV heads and scores scaled by 1/√head_size.
@@ -245,6 +264,7 @@ struct Attention {
   int64_t sequences() const { return q.rows() / seq_length; }
   int64_t heads() const { return q.cols() / head_size; }
   int64_t kv_heads() const { return k.cols() / head_size; }
+  bool operator==(const Attention&) const = default;
 };
 
 struct AttentionBackward {
@@ -254,6 +274,7 @@ struct AttentionBackward {
   Tensor d_q;
   Tensor d_k;
   Tensor d_v;
+  bool operator==(const AttentionBackward&) const = default;
 };
 
 /// The attention of one token, which is being generated, to the keys and values of all that it sees.
@@ -267,6 +288,7 @@ struct DecodeAttention {
 
   int64_t heads() const { return q.cols() / head_size; }
   int64_t kv_heads() const { return k.cols() / head_size; }
+  bool operator==(const DecodeAttention&) const = default;
 };
 
 // ---- Cross entropy over a sharded vocabulary, in two halves with an all-gather of the statistics between them
@@ -276,6 +298,7 @@ struct LogitShard {
   Tensor logits;  ///< [T, n]; only the first `vocabulary.size()` columns are real, the rest padding
   Tensor labels;  ///< int32 [1, T]; negative where there is no target
   Range vocabulary;
+  bool operator==(const LogitShard&) const = default;
 };
 
 /// One row of LogitStats' output.
@@ -290,6 +313,7 @@ struct LogitStats {
   static constexpr std::string_view kName = "logit_stats";
   LogitShard shard;
   Tensor stats;  ///< fp32 [T, 3], contiguous
+  bool operator==(const LogitStats&) const = default;
 };
 
 /// loss_sum += the tokens' losses. With `gradient`, each logit is replaced by scale × ∂loss/∂logit (0 on padding).
@@ -300,6 +324,7 @@ struct CrossEntropy {
   Tensor loss_sum;  ///< fp64 [1, 1]
   bool gradient = false;
   float scale = 1;
+  bool operator==(const CrossEntropy&) const = default;
 };
 
 // ---- The optimizer, over all parameters at once
@@ -318,6 +343,7 @@ struct Segment {
 struct SegmentTable {
   Tensor rows;  ///< int64 [segments, 5], contiguous
   int64_t chunks = 0;
+  bool operator==(const SegmentTable&) const = default;
 };
 
 /// A part of a p-norm, kept as max × sum^(1/p) so that no p and no finite gradient can overflow it.
@@ -336,6 +362,7 @@ struct GradientNorm {
   double p = 2;
   Tensor part;    ///< fp64 [1, 3]: a NormPart
   Tensor chunks;  ///< fp64 [chunks, 3], contiguous: one for each chunk
+  bool operator==(const GradientNorm&) const = default;
 };
 
 struct ClipResult {
@@ -353,6 +380,7 @@ struct ClipFactor {
   double max_norm = 0;    ///< 0: never clip
   Tensor result;          ///< fp64 [1, 3]: a ClipResult
   double loss_scale = 1;  ///< the factor that the gradients carry
+  bool operator==(const ClipFactor&) const = default;
 };
 
 struct AdamCoefficients {
@@ -362,6 +390,7 @@ struct AdamCoefficients {
   float variance_correction = 0;  ///< 1 / √(1 − β₂ᵗ)
   float epsilon = 0;
   float shrink = 1;  ///< 1 − lr × weight decay
+  bool operator==(const AdamCoefficients&) const = default;
 };
 
 /// The update's single pass: clips, updates moments and weights, refreshes the working copy, clears the gradients
@@ -378,6 +407,7 @@ struct AdamW {
   AdamCoefficients coefficients;
   bool skip = false;
   Tensor sum_squares;  ///< fp64 [1, 1]: of the weights that count, after the update
+  bool operator==(const AdamW&) const = default;
 };
 
 }  // namespace lockstep::ops

@@ -15,6 +15,8 @@ namespace lockstep {
 struct RandomKey {
   uint64_t bits = 0;
 
+  bool operator==(const RandomKey&) const = default;
+
   /// The 128 bits of this stream at a 128-bit counter (Philox4x32-10).
   LOCKSTEP_PORTABLE philox4x32_ctr_t draw(uint32_t a, uint32_t b, uint32_t c, uint32_t d) const {
     return philox4x32_R(10, {{a, b, c, d}}, {{static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32U)}});
@@ -64,6 +66,7 @@ struct Dropout {
   int64_t first_row = 0;  ///< the rows and the channels that come before this rank's part of the tensor
   int64_t first_channel = 0;
 
+  bool operator==(const Dropout&) const = default;
   LOCKSTEP_PORTABLE bool active() const { return probability > 0; }
 
   /// What to multiply channels kGroup·group onwards by: 0 or 1 / (1 − probability). `head` is 0 outside attention.

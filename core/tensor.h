@@ -39,6 +39,9 @@ class Tensor {
   Tensor view(int64_t offset, int64_t rows, int64_t cols) const;
   Tensor flat() const { return view(0, 1, size()); }
 
+  /// The same view of the same memory.
+  bool operator==(const Tensor&) const = default;
+
   /// For messages: "bf16[4, 128]".
   std::string describe() const;
 

@@ -33,10 +33,10 @@ Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Us
       held_(held_tokens(context, batch, use)),
       stream_(stream_tokens(context, batch, use)),
       shows_stream_(is_split_by_sequence() || context.groups.grid.tensor().is_first()) {
-  int64_t row = 0;
-  for (const auto* values : {&batch.tokens, &batch.labels, &batch.positions, &batch.first_visible}) {
-    context.backend.upload(values->data(), ids_.slice_rows(row++, 1));
-  }
+  std::vector<int32_t> ids;  // one copy to the device, not four
+  for (const auto* values : {&batch.tokens, &batch.labels, &batch.positions, &batch.first_visible})
+    ids.insert(ids.end(), values->begin(), values->end());
+  context.backend.upload(ids.data(), ids_);
   if (boundaries_ > 0) context.backend.upload(batch.document_starts.data(), document_starts());
 }
 

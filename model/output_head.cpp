@@ -55,8 +55,9 @@ void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, ops::
   Backend& backend = context_.backend;
   Communicator& tensor = *context_.groups.tensor;
   const int64_t tokens = normed.rows();
-  const int64_t chunks =
-      ceil_div(tokens * weights_.slot.rows * size_of(context_.dtype), backend.info().logit_chunk_bytes);
+  const DeviceInfo::LogitChunk most = backend.info().logit_chunk;
+  const int64_t chunks = std::max(ceil_div(tokens, most.tokens),
+                                  ceil_div(tokens * weights_.slot.rows * size_of(context_.dtype), most.bytes));
   const int64_t chunk_size = round_up(ceil_div(tokens, chunks), kTokenMultiple);
 
   for (int64_t first = 0; first < tokens; first += chunk_size) {

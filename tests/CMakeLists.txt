@@ -49,7 +49,8 @@ set_target_properties(text_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 gtest_discover_tests(text_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 lockstep_test_program(unit_tests
-  core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/random_test.cpp core/safetensors_test.cpp
+  core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/product_test.cpp core/random_test.cpp
+  core/safetensors_test.cpp
   data/blend_test.cpp data/masks_test.cpp data/sampler_test.cpp
   model/hugging_face_test.cpp
   monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/monitors_test.cpp monitoring/report_test.cpp

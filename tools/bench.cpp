@@ -13,7 +13,8 @@ int bench_command(const BenchArguments& arguments) {
       config = workload_config(arguments.workload, arguments.overrides);
       resolve(config, job.size(), Purpose::benchmark);
     });
-    const std::vector<Metric> result = run_benchmark(config, arguments.save_in, job, log);
+    const std::vector<Metric> result =
+        run_benchmark(config, {arguments.document_length, arguments.profile, arguments.save_in}, job, log);
     if (arguments.json && job.rank() == 0) fmt::print("{}\n", to_json(result));
   };
   return run_as_job(bench, arguments.json ? Log::Stream::standard_error : Log::Stream::standard_output);

@@ -87,7 +87,9 @@ struct BenchArguments {
   std::string workload;
   std::vector<std::string> overrides;
   bool json = false;
-  std::string save_in;  ///< empty: saves are not timed
+  int64_t document_length = 0;
+  bool profile = false;
+  std::string save_in;
 };
 int bench_command(const BenchArguments& arguments);
 

@@ -150,6 +150,11 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
   command->add_option("workload", arguments.workload, one_of(workload_names()))->required();
   command->add_option("override", arguments.overrides, kOverridesHelp);
   command->add_flag("--json", arguments.json, "Print the result as one line of JSON");
+  command
+      ->add_option("--document-length", arguments.document_length,
+                   "Pack each sample with documents of this many tokens")
+      ->check(CLI::Range(1, 1 << 24));
+  command->add_flag("--profile", arguments.profile, "Also show the time that each kind of op takes");
   command->add_option("--save-in", arguments.save_in, "Also time checkpoints, on the disk of this folder");
   command->footer("Example: lockstep bench gpt2-124m --json run.precision=bf16");
   return command;

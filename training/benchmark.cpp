@@ -8,6 +8,7 @@
 #include "core/stopwatch.h"
 #include "monitoring/memory_report.h"
 #include "monitoring/monitors/norms.h"
+#include "monitoring/op_profile.h"
 #include "monitoring/text.h"
 #include "training/checkpoint/save_benchmark.h"
 #include "training/config/field.h"
@@ -45,15 +46,31 @@ constexpr std::array<Workload, 4> kWorkloads = {{
      2, 4096, 5},
 }};
 
-std::vector<Batch> random_batches(const Config& config, const BatchShare& share, int64_t step) {
+std::vector<Batch> random_batches(const Config& config, const BatchShare& share, int64_t document_length,
+                                  int64_t step) {
   const RandomKey key = random_stream(config, "data").fold(step);
   const MaskOptions masks = mask_options(config);
+  std::vector<int64_t> ends;
+  for (int64_t begin = 0; document_length > 0 && begin < share.seq_length; begin += document_length)
+    ends.push_back(std::min(begin + document_length, share.seq_length));
   return make_microbatches(share, share.samples.end, masks, [&](int64_t place, Batch& batch) {
     std::vector<int32_t> tokens(share.seq_length + 1);
     int64_t index = place * std::ssize(tokens);
     for (int32_t& token : tokens) token = static_cast<int32_t>(key.draw(index++).v[0] % config.model.vocab_size);
-    append_text(batch, tokens, masks);
+    append_sample(batch, std::span(tokens).first(share.seq_length), std::span(tokens).subspan(1), masks, ends);
   });
+}
+
+/// In steps of their own, because a GPU must be waited for after each op.
+void log_profile(Trainer& trainer, std::span<const Batch> batches, int64_t steps, Log& log) {
+  OpProfile profile;
+  Backend& backend = trainer.model().backend();
+  backend.observe_ops([&](const Op& op, double seconds) { profile.add(op, seconds); });
+  const Stopwatch watch;
+  for (int64_t step = 1; step <= steps; ++step) trainer.step(batches, step);
+  const double seconds = watch.seconds();
+  backend.observe_ops(nullptr);
+  for (const std::string& line : profile.lines(steps, seconds)) log.info("{}", line);
 }
 
 }  // namespace
@@ -84,7 +101,8 @@ Config workload_config(const std::string& name, std::span<const std::string> ove
   return config;
 }
 
-std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job& job, Log& log) {
+std::vector<Metric> run_benchmark(Config config, const BenchmarkOptions& options, Job& job, Log& log) {
+  config.data.has_examples = options.document_length > 0;
   const Placement placement = open_device(config, job, log);
   require_enough_memory(config, placement);
   Backend& backend = *placement.backend;
@@ -97,8 +115,9 @@ std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job
   std::vector<double> seconds;
   std::vector<double> norm_seconds;
   StepResult result;
+  std::vector<Batch> batches;
   for (int64_t step = 1; step <= kWarmUpSteps + config.training.train_iters; ++step) {
-    const std::vector<Batch> batches = random_batches(config, trainer.batch_share(), step);
+    batches = random_batches(config, trainer.batch_share(), options.document_length, step);
     const Stopwatch watch;
     const BatchTotals totals = trainer.compute_gradients(batches, step);
     if (monitoring.norms != NormScope::none) {  // on every step, to be timed, and charged at its interval
@@ -134,8 +153,9 @@ std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job
              monitoring.norms_interval, 100 * for_norms / rates.seconds);
     metrics.push_back({"norms_share", for_norms / rates.seconds});
   }
-  if (save_in.empty()) return metrics;
-  for (const Metric& figure : run_save_benchmark(trainer, save_in, log)) metrics.push_back(figure);
+  if (options.profile) log_profile(trainer, batches, config.training.train_iters, log);
+  if (options.save_in.empty()) return metrics;
+  for (const Metric& figure : run_save_benchmark(trainer, options.save_in, log)) metrics.push_back(figure);
   return metrics;
 }
 

@@ -13,9 +13,14 @@ std::vector<std::string> workload_names();
 /// A named workload with overrides, parsed but not resolved. Its `train_iters` is the number of timed steps.
 Config workload_config(const std::string& name, std::span<const std::string> overrides);
 
+struct BenchmarkOptions {
+  int64_t document_length = 0;  ///< if not 0, each sample is packed with documents of this length
+  bool profile = false;         ///< then runs as many steps again, and logs the first rank's time for each kind of op
+  std::string save_in;          ///< if not empty, then times checkpoints in this folder
+};
+
 /// Collective. Times whole steps on random tokens, after two to warm up, and reports the median one.
-/// With a folder in `save_in`, it then times checkpoints there.
-std::vector<Metric> run_benchmark(Config config, const std::string& save_in, Job& job, Log& log);
+std::vector<Metric> run_benchmark(Config config, const BenchmarkOptions& options, Job& job, Log& log);
 
 double median(std::vector<double> values);
 

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/cpu/cpu_backend.h"
+#include "core/cpu/instructions.h"
 #include "core/error.h"
 #include "core/host.h"
 #include "training/gpu_setup.h"
@@ -87,7 +88,10 @@ Placement open_device(Config& config, Job& job, Log& log) {
   Placement placement{.job = &job, .memory_sharers = job.host_ranks()};
   if (search.obstacle) {
     const int threads = choose_threads(config, job, log);
-    together(job, [&] { placement.backend = make_cpu_backend(threads); });
+    together(job, [&] {
+      cpu::choose_instruction_set_from_environment();
+      placement.backend = make_cpu_backend(threads);
+    });
     resolve_precision(config, job, placement.backend->info().native_bf16, log);
   } else {
     resolve_precision(config, job, true, log);

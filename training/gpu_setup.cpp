@@ -28,8 +28,8 @@ std::string fault_of_fused_attention(const Config& config, int gpu) {
                              working_dtype(config)};
   const auto make_backend = load_module<CudaModule>().make_backend;
   const auto fused =
-      make_backend(gpu, load_module<CudnnModule>().make_attention(gpu, [](const std::string& /*reason*/) {}));
-  const double disagreement = attention_disagreement(*fused, *make_backend(gpu, nullptr), shape);
+      make_backend(gpu, {load_module<CudnnModule>().make_attention(gpu, [](const std::string& /*reason*/) {})});
+  const double disagreement = attention_disagreement(*fused, *make_backend(gpu, {}), shape);
   if (disagreement <= kLargestAttentionDisagreement) return {};
   return fmt::format("it differs from the portable kernels by {:.3g} on this GPU", disagreement);
 }
@@ -133,8 +133,13 @@ Placement open_gpu(const Config& config, const GpuSearch& search, Job& job, Log&
       make_gpu_job(job, *placement.host_memory, any_shared || job.size() == 1 ? nullptr : find_nccl(job, log));
   placement.job = placement.gpu_job.get();
 
-  std::unique_ptr<FusedAttention> fused = fused_attention(config, search.gpu, job, log);
-  together(job, [&] { placement.backend = load_module<CudaModule>().make_backend(search.gpu, std::move(fused)); });
+  GpuOptions options{.fused = fused_attention(config, search.gpu, job, log)};
+  if (config.run.cuda_graphs) {
+    options.if_graphs_fail = [&log](const std::string& reason) {
+      log.warn_once("kernels are launched one by one, because a CUDA graph failed: " + reason);
+    };
+  }
+  together(job, [&] { placement.backend = load_module<CudaModule>().make_backend(search.gpu, std::move(options)); });
   return placement;
 }
 

@@ -1,6 +1,7 @@
 lockstep_layer(cpu
   SOURCES attention.cpp checksum.cpp cpu_backend.cpp cross_entropy.cpp decode_attention.cpp elementwise.cpp
-          embedding.cpp fill.cpp fp8.cpp matmul.cpp optimizer.cpp peak.cpp residual.cpp summary.cpp threads.cpp
+          embedding.cpp fill.cpp fp8.cpp instructions.cpp matmul.cpp onednn.cpp optimizer.cpp peak.cpp
+          product.cpp product_plan.cpp residual.cpp summary.cpp threads.cpp
   USES core
   PRIVATE external::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 

@@ -1,44 +1,62 @@
-// How attention's work and workspace are divided, which is the same for every instruction set.
+// How attention's work and workspace are divided, which is the same for every width of vector.
 #pragma once
 
 #include <algorithm>
 #include <numeric>
 
+#include "core/cpu/instructions.h"
 #include "core/cpu/threads.h"
 #include "core/ops.h"
 
 namespace lockstep::cpu {
 
+/// A group is one KV head of one sequence. A task packs a group's keys and values, and takes some of its queries.
 class AttentionPlan {
  public:
   /// Queries and keys in a tile of scores: 16 KiB, so a tile and its operands stay near the L1 cache.
   static constexpr int64_t kTile = 64;
-  static constexpr int64_t kHeadTiles = 7;   ///< a thread's tiles of kTile × padded_head()
-  static constexpr int64_t kScoreTiles = 3;  ///< and of kTile × kTile
+  static constexpr int64_t kHeadTiles = 5;   ///< a thread's tiles of kTile × padded_head()
+  static constexpr int64_t kScoreTiles = 4;  ///< and of kTile × kTile
 
   explicit AttentionPlan(const ops::Attention& op) : op_(op) {}
 
+  Terms terms() const { return terms_for(op_.q.dtype()); }
   int64_t padded_head() const { return round_up(op_.head_size, kWidestVector); }
+  /// A head's channels as the depth of a product.
+  int64_t head_words() const { return ceil_div(op_.head_size, values_in_a_word(terms())); }
+  int64_t padded_words() const { return round_up(head_words(), kWidestVector); }
+  int64_t padded_length() const { return round_up(op_.seq_length, 2); }
   int64_t query_tiles() const { return ceil_div(op_.seq_length, kTile); }
   int64_t heads_per_group() const { return op_.heads() / op_.kv_heads(); }
-
-  /// A group is one KV head of one sequence. In the backward pass this many tasks share its queries, each with its
-  /// own sums for d_k and d_v: enough for the tasks to divide evenly among the threads.
-  int64_t tasks_per_group() const {
-    const int64_t threads = thread_count();
-    const int64_t even = threads / std::gcd(threads, groups());
-    return std::min({even, ceil_div(4 * threads, groups()), heads_per_group() * query_tiles()});
-  }
   int64_t groups() const { return op_.sequences() * op_.kv_heads(); }
 
-  // The workspace, in floats: every thread's tiles, then every backward task's sums.
-  int64_t thread_floats() const { return kTile * (kHeadTiles * padded_head() + kScoreTiles * kTile); }
+  /// Enough for the tasks to divide evenly among the threads. Long ones are cut further, while memory allows, so that a
+  /// slow core holds the others up less.
+  int64_t tasks_per_group() const {
+    const int64_t threads = thread_count();
+    const int64_t tiles = heads_per_group() * query_tiles();
+    const int64_t even = std::min({threads / std::gcd(threads, groups()), ceil_div(4 * threads, groups()), tiles});
+    const int64_t affordable = kSumsBytes / (groups() * sums_floats() * size_of(DType::fp32));
+    const int64_t fine = threads == 1 ? 1 : std::min({16 * threads / groups(), tiles / kTilesWorthPacking, affordable});
+    return std::max(even, fine / even * even);
+  }
+
+  // The workspace, in floats: every thread's tiles, keys and values, then the sums for d_k and d_v. Tasks that share a
+  // group each keep their sums until all have ended; otherwise a thread's tasks use the same ones in turn.
+  int64_t tile_floats() const { return kTile * (kHeadTiles * padded_head() + kScoreTiles * kTile); }
+  int64_t thread_floats() const {
+    return tile_floats() + padded_length() * (2 * padded_words() + (terms() == Terms::floats ? 0 : padded_head() / 2));
+  }
   int64_t forward_floats() const { return thread_count() * thread_floats(); }
-  int64_t task_floats() const { return 2 * op_.seq_length * padded_head(); }
-  int64_t backward_floats() const { return forward_floats() + groups() * tasks_per_group() * task_floats(); }
+  int64_t sums_floats() const { return 2 * padded_length() * padded_head(); }
+  int64_t backward_floats() const {
+    return forward_floats() + (tasks_per_group() > 1 ? groups() * tasks_per_group() : thread_count()) * sums_floats();
+  }
 
  private:
   static constexpr int64_t kWidestVector = 16;
+  static constexpr int64_t kTilesWorthPacking = 24;
+  static constexpr int64_t kSumsBytes = 64 * kMiB;
   const ops::Attention& op_;
 };
 

@@ -1,12 +1,12 @@
 #include "core/cpu/cpu_backend.h"
 
-#include <hwy/targets.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
+#include "core/cpu/instructions.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/matmul.h"
 #include "core/cpu/peak.h"
@@ -30,11 +30,12 @@ class HostMemory : public SystemMemory {
 };
 
 DeviceInfo describe_processor(int threads) {
-  return {.description = fmt::format("{} ({}), {} thread{}", processor_name(), cpu_instruction_sets().front(), threads,
-                                     threads == 1 ? "" : "s"),
-          .native_bf16 = cpu::has_native_bf16(),
-          // Every chunk reads the head's weights twice and rewrites their gradient, so it must not be too short.
-          .logit_chunk_bytes = 128 * kMiB};
+  const cpu::InstructionSet& set = cpu::instruction_set();
+  return {
+      .description = fmt::format("{} ({}), {} thread{}", processor_name(), set.name, threads, threads == 1 ? "" : "s"),
+      .native_bf16 = set.has_amx || set.bf16_terms == cpu::Terms::pairs,
+      // Every chunk packs the head's weights twice and rewrites their gradient, so it must not be too short.
+      .logit_chunk = {.tokens = 512, .bytes = 128 * kMiB}};
 }
 
 class CpuBackend : public Backend {
@@ -53,7 +54,8 @@ class CpuBackend : public Backend {
   double peak_flops(DType dtype) override {
     cpu::set_thread_count(threads_);
     if (dtype == DType::fp32 || dtype == DType::fp16 || !info().native_bf16) return cpu::measure_fp32_peak();
-    return std::max(cpu::measure_bf16_peak(), measure_bf16_matmul());
+    return cpu::instruction_set().has_amx ? std::max(cpu::measure_fp32_peak(), measure_bf16_matmul())
+                                          : cpu::measure_bf16_peak();
   }
 
   int64_t available_bytes() override { return available_host_bytes(); }
@@ -80,7 +82,7 @@ class CpuBackend : public Backend {
   void execute(const ops::Matmul& op, const Tensor& workspace) { matmul_.run(op, workspace); }
   void execute(const auto& op, const Tensor& workspace) { cpu::run(op, workspace); }
 
-  /// Matrix units such as AMX outrun any loop of vector instructions, so there a real product is the better bound.
+  /// AMX outruns any loop of vector instructions, so there a real product is the better bound.
   /// It has a pool of its own, to stay out of the memory report.
   double measure_bf16_matmul() const {
     CpuBackend probe(threads_);
@@ -102,29 +104,11 @@ class CpuBackend : public Backend {
   cpu::MatmulEngine matmul_;
 };
 
-/// Read once, because forcing a set narrows what Highway reports.
-const std::vector<int64_t>& targets() {
-  static const std::vector<int64_t> found = hwy::SupportedAndGeneratedTargets();
-  return found;
-}
-
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
   require(threads >= 1, "a CPU back end needs a thread, not {}", threads);
   return std::make_unique<CpuBackend>(threads);
-}
-
-std::vector<std::string> cpu_instruction_sets() {
-  std::vector<std::string> names;
-  for (const int64_t target : targets()) names.emplace_back(hwy::TargetName(target));
-  return names;
-}
-
-void force_cpu_instruction_set(std::string_view name) {
-  const auto target = std::ranges::find(targets(), name, [](int64_t bit) { return hwy::TargetName(bit); });
-  require(target != targets().end(), "this processor or build has no instruction set {}", name);
-  hwy::SetSupportedTargetsForTest(*target);
 }
 
 }  // namespace lockstep

@@ -1,4 +1,5 @@
 // The gradient norm and the AdamW update. Each chunk leaves a partial result, and these are joined in order.
+#include <array>
 #include <numeric>
 
 #include "core/op_math.h"
@@ -11,6 +12,9 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
+
+/// The processor stops guessing at the end of each 4 KiB.
+constexpr int64_t kFloatsAhead = 1024;
 
 template <class Body>
 void for_each_chunk(const ops::SegmentTable& table, const Body& body) {
@@ -43,16 +47,22 @@ void gradient_norm(const ops::GradientNorm& op, const Tensor& /*workspace*/) {
   for_each_chunk(op.segments, [&](int64_t index, ops::Chunk chunk) HWY_ATTR {
     const int64_t count = chunk.counts ? chunk.elements.size() : 0;
     const Row gradients = chunk_of(op.gradients, chunk);
+    float* values = op.gradients.data<float>() + chunk.elements.begin;
     Real largest;
     Real zeros;
-    for_each_vector(count, [&](Lanes at) HWY_ATTR {
+    const double squares = long_sum(count, [&](Lanes at) HWY_ATTR {
+      __builtin_prefetch(values + at.first + kFloatsAhead, 0, 2);
       const Real size = abs_of(gradients[at]);
       largest = max_of(largest, size);
       zeros += at.only(if_less(size, FLT_MIN, 1.0F, 0.0F));
+      return size * size;
     });
     const float max = max_lane(largest);
-    float* values = op.gradients.data<float>() + chunk.elements.begin;
-    parts[index] = {max, power_sum(values, count, max > 0 ? max : 1.0F, ops::summed_power(op.p)), sum_lanes(zeros)};
+    const double power = ops::summed_power(op.p);
+    const bool squares_fit = max > 0x1p-40F && max < 0x1p40F;
+    parts[index] = {
+        max, power == 2 && squares_fit ? squares / max / max : power_sum(values, count, max > 0 ? max : 1.0F, power),
+        sum_lanes(zeros)};
   });
   ops::NormPart whole{0, 0, 0};
   for (int64_t index = 0; index < op.segments.chunks; ++index) whole = ops::join_parts(whole, parts[index], op.p);
@@ -69,10 +79,13 @@ void adamw_update(const ops::AdamW& op, const Tensor& workspace) {
     const Row mean = chunk_of(op.mean, chunk);
     const Row variance = chunk_of(op.variance, chunk);
     const Row working(op.working);
+    const auto start_of = [&](const Tensor& flat) { return flat.data<float>() + chunk.elements.begin; };
+    const std::array streams = {start_of(op.weights), start_of(op.gradients), start_of(op.mean), start_of(op.variance)};
     const ops::AdamCoefficients coefficients = op.coefficients;
     const float shrink = chunk.decays ? coefficients.shrink : 1.0F;
     const auto factor = static_cast<float>(clip.factor);
     const double squares = long_sum(chunk.elements.size(), [&](Lanes at) HWY_ATTR {
+      for (const float* stream : streams) __builtin_prefetch(stream + at.first + kFloatsAhead, 0, 2);
       AdamElement element{weights[at], mean[at], variance[at]};
       if (updates) {
         element = adamw(element, gradients[at] * factor, shrink, coefficients);

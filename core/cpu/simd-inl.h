@@ -63,22 +63,28 @@ LOCKSTEP_ELEMENT float max_lane(Real a) { return hn::GetLane(hn::MaxOfLanes(Floa
 /// first, first + 1, first + 2, …
 LOCKSTEP_ELEMENT Real counting_from(float first) { return Real(hn::Iota(FloatTag(), 0.0F)) + first; }
 
-/// Within 2 ulp; exactly 0 below −87 and saturating above 88. Highway's own Exp turns NaN into 0, which would hide a
+/// Within 3 ulp, up to 2¹²⁷, and 0 below the normal range. Highway's own Exp turns NaN into 0, which would hide a
 /// diverged run from the check for non-finite steps.
-LOCKSTEP_ELEMENT Real exp_of(Real x) {
-  constexpr float kRounder = 0x1.8p23F + 127.0F;  // adding it leaves round(·) plus the exponent bias in the low bits
-  const Real bounded = if_less(88.0F, x, 88.0F, x);
-  const Real shifted = mul_add(bounded, 1.44269504F, kRounder);
-  const Real twos = shifted - kRounder;
-  // ln 2 in two parts, the first short enough for an exact product.
-  const Real r = mul_add(twos, 2.12194440e-4F, mul_add(twos, -0.693359375F, bounded));
-  Real series = 1.0F / 5040;
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = mul_add(series, r, term);
-  }
-  const Real power = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(WordTag(), shifted.raw)));
-  return if_less(x, -87.0F, 0.0F, series * power);
+LOCKSTEP_ELEMENT Real power_of_two(Real x) {
+  const auto of_fraction = [](Real fraction) HWY_ATTR __attribute__((always_inline)) {
+    Real series = 0.00186713098F;  // the least largest relative error on [0, 1]
+    for (const float term : {0.00901702791F, 0.0557999164F, 0.240164444F, 0.693151295F, 1.0F})
+      series = mul_add(series, fraction, term);
+    return series;
+  };
+#if HWY_TARGET == HWY_AVX3
+  const hn::Vec<FloatTag> fraction{_mm512_reduce_ps(x.raw.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  return hn::Vec<FloatTag>{_mm512_maskz_scalef_ps(0xFFFF, of_fraction(fraction).raw.raw, x.raw.raw)};
+#else
+  const Real bounded = if_less(x, -127.0F, -127.0F, x);
+  const Real whole = hn::Floor(bounded.raw);
+  const Real biased = whole + (0x1.8p23F + 127.0F);
+  return of_fraction(bounded - whole) * hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(WordTag(), biased.raw)));
+#endif
 }
+
+/// It saturates above 88.
+LOCKSTEP_ELEMENT Real exp_of(Real x) { return power_of_two(if_less(88.0F, x, 88.0F, x) * 1.44269504F); }
 
 #include "core/element_math.inc"
 

@@ -10,6 +10,7 @@
 #include "core/cuda/kernels.h"
 #include "core/cuda/matmul.h"
 #include "core/cuda/peak.h"
+#include "core/cuda/replayer.h"
 #include "core/cuda/stream_clock.h"
 #include "core/error.h"
 
@@ -57,14 +58,15 @@ const ops::Attention* attention_of(const Op& op) {
 
 class CudaBackend : public StreamBackend {
  public:
-  CudaBackend(const cudaDeviceProp& gpu, std::unique_ptr<FusedAttention> fused)
+  CudaBackend(const cudaDeviceProp& gpu, GpuOptions options)
       : StreamBackend({.description = fmt::format("{} (sm_{}{})", gpu.name, gpu.major, gpu.minor),
                        .native_bf16 = true,
-                       .logit_chunk_bytes = kGiB},
+                       .logit_chunk = {.tokens = 16384, .bytes = kGiB}},
                       std::make_unique<DeviceMemory>()),
         shared_bytes_limit_(static_cast<int64_t>(gpu.sharedMemPerBlockOptin)),
         native_fp8_(gpu.major * 10 + gpu.minor >= 89),
-        fused_(std::move(fused)) {
+        fused_(std::move(options.fused)),
+        replayer_(stream_.get(), [this](const Launch& launch) { issue(launch); }, std::move(options.if_graphs_fail)) {
     void* pinned = nullptr;
     check(cudaHostAlloc(&pinned, kPinnedBytes, cudaHostAllocDefault));
     pinned_.reset(static_cast<std::byte*>(pinned));
@@ -126,25 +128,31 @@ class CudaBackend : public StreamBackend {
     return static_cast<int64_t>(free);
   }
 
-  std::unique_ptr<QueueClock> make_clock() override { return make_stream_clock(stream()); }
+  std::unique_ptr<QueueClock> make_clock() override {
+    return make_stream_clock([this] { return stream(); });
+  }
 
-  cudaStream_t stream() const override { return stream_.get(); }
+  cudaStream_t stream() override {
+    replayer_.flush();
+    return stream_.get();
+  }
   Watchers& watchers() override { return watchers_; }
 
  protected:
-  void launch(const Op& op, const Tensor& workspace) override {
-    const ProfilerRange range(op);
-    if (fused_workspace(op)) {
-      fused_->run(op, workspace, stream());
-    } else {
-      std::visit([&](const auto& alternative) { execute(alternative, {stream(), workspace}); }, op);
-    }
-  }
+  void launch(const Op& op, const Tensor& workspace) override { replayer_.add({op, workspace}); }
 
  private:
   /// A step's input takes 20 bytes a token, so only a step of over three million tokens a rank has to wait for room.
   static constexpr int64_t kPinnedBytes = 64 * kMiB;
 
+  void issue(const Launch& launch) {
+    const ProfilerRange range(launch.op);
+    if (fused_workspace(launch.op)) {
+      fused_->run(launch.op, launch.workspace, stream_.get());
+    } else {
+      std::visit([&](const auto& alternative) { execute(alternative, {stream_.get(), launch.workspace}); }, launch.op);
+    }
+  }
   void execute(const ops::Matmul& op, const Queue& queue) { matmul_.run(op, queue); }
   void execute(const auto& op, const Queue& queue) { cuda::run(op, queue); }
 
@@ -174,6 +182,7 @@ class CudaBackend : public StreamBackend {
   int64_t pinned_used_ = 0;
   MatmulEngine matmul_;
   std::unique_ptr<FusedAttention> fused_;
+  Replayer replayer_;
   Watchers watchers_;
 };
 
@@ -195,9 +204,9 @@ std::vector<GpuDescription> list_gpus() {
   return gpus;
 }
 
-std::unique_ptr<Backend> make_backend(int gpu, std::unique_ptr<FusedAttention> fused) {
+std::unique_ptr<Backend> make_backend(int gpu, GpuOptions options) {
   check(cudaSetDevice(gpu));
-  return std::make_unique<CudaBackend>(properties_of(gpu), std::move(fused));
+  return std::make_unique<CudaBackend>(properties_of(gpu), std::move(options));
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ class StreamBackend : public Backend {
   /// Called again and again while the host waits for the device, to throw if the wait would never end.
   using Watchers = std::list<std::function<void()>>;
 
-  /// The stream that ops are queued on.
-  virtual cudaStream_t stream() const = 0;
+  /// The stream that ops are queued on, with all of them so far. Ask again before each use.
+  virtual cudaStream_t stream() = 0;
   virtual Watchers& watchers() = 0;
 
  protected:

@@ -77,11 +77,17 @@ __global__ void norm(ResidualAdd add, Normalized input, Rows gain, Rows bias, Ro
   });
 }
 
-struct GainTerm {
+/// The gain's, and then the bias's.
+template <int kCount>
+struct NormTerms {
   Normalized input;
   Rows d_out;
-  __device__ Pack operator()(int64_t row, Lanes at) const {
-    return d_out.get(row, at) * input.get(row, at, input.stats_of(row));
+
+  __device__ Several<Pack, kCount> operator()(int64_t row, Lanes at) const {
+    Several<Pack, kCount> terms{};
+    const Pack d = terms.each[kCount - 1] = d_out.get(row, at);
+    terms.each[0] = d * input.get(row, at, input.stats_of(row));
+    return terms;
   }
 };
 
@@ -122,15 +128,20 @@ void run(const ops::Norm& op, const Queue& queue) {
 void run(const ops::NormBackward& op, const Queue& queue) {
   const Normalized input{op.x, op.stats};
   // These come first, because d_x may overwrite d_out.
-  if (op.d_gain) add_row_sums(GainTerm{input, op.d_out}, op.x, op.d_gain, queue);
-  if (op.d_bias) run(ops::SumRows{op.d_out, op.d_bias}, queue);
+  if (op.d_bias) {
+    add_row_sums(NormTerms<2>{input, op.d_out}, op.x, Several<Rows, 2>{{op.d_gain, op.d_bias}}, queue);
+  } else if (op.d_gain) {
+    add_row_sums(NormTerms<1>{input, op.d_out}, op.x, Several<Rows, 1>{{op.d_gain}}, queue);
+  }
   launch(norm_backward, LaunchShape::of_warps(op.x.rows()), queue.stream, input, op.gain, op.d_out, op.d_residual,
          op.d_x, op.kind == ops::NormKind::layernorm);
 }
 
-void run(const ops::SumRows& op, const Queue& queue) { add_row_sums(PlainTerm{op.in}, op.in, op.out, queue); }
+void run(const ops::SumRows& op, const Queue& queue) {
+  add_row_sums(PlainTerms<1>{{{op.in}}}, op.in, Several<Rows, 1>{{op.out}}, queue);
+}
 
-int64_t workspace_bytes(const ops::NormBackward& op) { return row_sum_bytes(op.x); }
+int64_t workspace_bytes(const ops::NormBackward& op) { return 2 * row_sum_bytes(op.x); }
 int64_t workspace_bytes(const ops::SumRows& op) { return row_sum_bytes(op.in); }
 
 }  // namespace lockstep::cuda

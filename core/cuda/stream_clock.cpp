@@ -9,8 +9,8 @@ namespace {
 
 class StreamClock : public QueueClock {
  public:
-  explicit StreamClock(cudaStream_t stream) : stream_(stream), last_(record()) {
-    check(cudaStreamSynchronize(stream_));
+  explicit StreamClock(StreamSource stream) : stream_(std::move(stream)), last_(record()) {
+    check(cudaStreamSynchronize(stream_()));
     last_seconds_ = host_seconds();
   }
 
@@ -29,7 +29,7 @@ class StreamClock : public QueueClock {
     return last_seconds_ += milliseconds / 1e3;
   }
 
-  void wait() override { check(cudaStreamSynchronize(stream_)); }
+  void wait() override { check(cudaStreamSynchronize(stream_())); }
 
  private:
   Event record() {
@@ -40,11 +40,11 @@ class StreamClock : public QueueClock {
     }
     Event event = std::move(spare_.back());
     spare_.pop_back();
-    check(cudaEventRecord(event.get(), stream_));
+    check(cudaEventRecord(event.get(), stream_()));
     return event;
   }
 
-  cudaStream_t stream_;
+  StreamSource stream_;
   std::vector<Event> spare_;
   std::deque<Event> marks_;
   Event last_;  ///< the last one taken
@@ -53,6 +53,8 @@ class StreamClock : public QueueClock {
 
 }  // namespace
 
-std::unique_ptr<QueueClock> make_stream_clock(cudaStream_t stream) { return std::make_unique<StreamClock>(stream); }
+std::unique_ptr<QueueClock> make_stream_clock(StreamSource stream) {
+  return std::make_unique<StreamClock>(std::move(stream));
+}
 
 }  // namespace lockstep::cuda

@@ -13,21 +13,27 @@ using Direction = Transfer::Direction;
 
 constexpr int64_t kLongestMessage = kGiB;  // MPI's counts are ints
 
-/// A piece of 2 MiB is summed while it is still in cache; large groups need more, or the messages get too short.
-int64_t slice_bytes(int members) { return round_up(std::max<int64_t>(2 * kMiB / members, 32768), 64); }
+/// A piece of 1 MiB is summed while it is still in cache; large groups need more, or the messages get too short.
+int64_t slice_bytes(int members) { return round_up(std::max<int64_t>(kMiB / members, 32768), 64); }
 
+/// Of two terms or more, one of which may be `out`.
 template <class T>
 void sum_in_order(std::span<const Tensor> terms, const Tensor& out) {
-  constexpr int64_t kBlock = 1024;
+  constexpr int64_t kBlock = 256;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  std::array<float, kBlock> sums{};
   for (int64_t first = 0; first < out.size(); first += kBlock) {
     const int64_t count = std::min(kBlock, out.size() - first);
-    std::array<float, kBlock> sums{};
-    for (const Tensor& term : terms) {
-      const T* values = term.data<T>() + first;
+    T* const totals = out.data<T>() + first;
+    for (int64_t i = 0; i < kBlock; i += kLine) __builtin_prefetch(totals + 4 * kBlock + i);  // the rest is in cache
+    const T* values = terms.front().data<T>() + first;
+    for (int64_t i = 0; i < count; ++i) sums[i] = static_cast<float>(values[i]);
+    for (const Tensor& term : terms.subspan(1, terms.size() - 2)) {
+      values = term.data<T>() + first;
       for (int64_t i = 0; i < count; ++i) sums[i] += static_cast<float>(values[i]);
     }
-    T* values = out.data<T>() + first;
-    for (int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(sums[i]);
+    values = terms.back().data<T>() + first;
+    for (int64_t i = 0; i < count; ++i) totals[i] = static_cast<T>(sums[i] + static_cast<float>(values[i]));
   }
 }
 

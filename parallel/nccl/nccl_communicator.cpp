@@ -99,7 +99,9 @@ class NcclCommunicator : public Communicator {
     if (place >= 0) check(cudaStreamWaitEvent(gpu_.stream(), running_.at(place).end.get(), 0));
   }
 
-  std::unique_ptr<QueueClock> make_clock() override { return cuda::make_stream_clock(stream_.get()); }
+  std::unique_ptr<QueueClock> make_clock() override {
+    return cuda::make_stream_clock([this] { return stream_.get(); });
+  }
 
  private:
   void poll() {

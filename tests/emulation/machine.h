@@ -24,10 +24,12 @@ struct Machine {
   /// Whether the urgent streams run as early as their events allow, or as late. A missing wait shows in one of the two.
   bool urgent_streams_first = true;
   bool network_is_down = false;  ///< NCCL reports an asynchronous error, and streams never finish
+  bool captures_fail = false;
 
   int current_gpu = 0;
   int64_t host_waits = 0;
   int64_t launches = 0;
+  int64_t submissions = 0;  ///< of kernels, copies, events and graphs to a stream
 };
 Machine& machine();
 

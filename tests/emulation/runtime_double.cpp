@@ -25,6 +25,12 @@ struct CUevent_st {
   Mark latest;
 };
 
+/// What was captured, with its arguments as they were then.
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+};
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
   struct Item {
     Mark awaited;
@@ -32,6 +38,7 @@ struct CUstream_st {
   };
   bool is_urgent = false;
   std::deque<Item> items;
+  std::unique_ptr<CUgraph_st> capture;
 
   bool can_run() const { return !items.empty() && (!items.front().awaited || *items.front().awaited); }
 };
@@ -93,6 +100,11 @@ void drain(CUstream_st& target) {
   }
 }
 
+void require_no_capture() {
+  for (const CUstream_st& stream : runtime().streams)
+    require_rule(!stream.capture, "a capture allows no allocation, wait, query or event");
+}
+
 void drain_device() {
   require_rule(!machine().network_is_down, "freeing waits for the device, for ever if a collective is stuck");
   for (CUstream_st& stream : runtime().streams) drain(stream);
@@ -113,7 +125,12 @@ void require_device_memory(const void* address, int64_t bytes) {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   require_rule(stream != nullptr, "non-blocking streams are not ordered with the default stream");
-  stream->items.push_back({nullptr, std::move(work)});
+  if (stream->capture) {
+    stream->capture->work.push_back(std::move(work));
+  } else {
+    ++machine().submissions;
+    stream->items.push_back({nullptr, std::move(work)});
+  }
 }
 
 }  // namespace lockstep::emulation
@@ -160,6 +177,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
+  require_no_capture();
   if (device_bytes() + static_cast<int64_t>(bytes) > machine().memory_bytes)
     return runtime().last_error = cudaErrorMemoryAllocation;
   *address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -170,6 +188,7 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
 }
 
 cudaError_t cudaFree(void* address) {
+  require_no_capture();
   drain_device();
   munmap(address, runtime().device.extract(static_cast<std::byte*>(address)).mapped());
   return cudaSuccess;
@@ -221,6 +240,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  require_no_capture();
   ++machine().host_waits;
   drain(*stream);
   return cudaSuccess;
@@ -231,7 +251,43 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  require_no_capture();
   stream->items.push_back({event->latest, nullptr});
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  require_no_capture();
+  stream->capture = std::make_unique<CUgraph_st>();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  require_rule(stream->capture != nullptr, "only a capture that has begun can end");
+  std::unique_ptr<CUgraph_st> captured = std::move(stream->capture);
+  *graph = machine().captures_fail ? nullptr : captured.release();
+  return machine().captures_fail ? runtime().last_error = cudaErrorStreamCaptureInvalidated : cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
+  *executable = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  enqueue(stream, [all = executable->work] {
+    for (const std::function<void()>& work : all) work();
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  delete executable;
   return cudaSuccess;
 }
 
@@ -250,6 +306,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  require_no_capture();
   event->latest = std::make_shared<std::optional<double>>();
   enqueue(stream, [mark = event->latest] { *mark = host_seconds(); });
   return cudaSuccess;

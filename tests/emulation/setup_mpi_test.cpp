@@ -91,7 +91,7 @@ TEST_F(GpuMachine, Fp8ThatCublasLtCannotDoIsRefusedAtStart) {
 
 TEST_F(GpuMachine, RunningOutOfMemoryNamesTheCauseAndLeavesTheDeviceUsable) {
   machine().memory_bytes = kGiB;
-  const std::unique_ptr<Backend> gpu = load_module<CudaModule>().make_backend(0, nullptr);
+  const std::unique_ptr<Backend> gpu = load_module<CudaModule>().make_backend(0, {});
   try {
     gpu->allocate({"logits"}, DType::fp32, 1, kGiB);
     ADD_FAILURE();
@@ -132,6 +132,33 @@ TEST_F(GpuMachine, TimesAreTheDevicesAndARecordingAddsNoWaitToAStep) {
     }
     EXPECT_GE(spans["tensor"], 2 * 4);
     EXPECT_GT(timeline.totals()[static_cast<size_t>(Phase::backward)], 0);
+  });
+}
+
+TEST_F(GpuMachine, GraphsSpareMostLaunchesAndMayFail) {
+  on_ranks(1, [](Job& job) {
+    const TemporaryFolder folder;
+    Log log(job);
+    log.copy_to(folder.path("log"));
+    const auto last_step = [&](const std::string& setting) {
+      const Overrides all = {"training.global_batch_size=1", "training.micro_batch_size=1", setting};
+      Config config = resolved_config(all, 1);
+      Placement placement = open_device(config, job, log);
+      Rig rig(all, placement.job, std::move(placement.backend));
+      for (int64_t step = 1; step <= 4; ++step) rig.step(step);
+      machine().submissions = 0;
+      const double loss = rig.step(5).loss;
+      return std::pair(machine().submissions, loss);
+    };
+    const auto one_by_one = last_step("run.cuda_graphs=false");
+    const auto replayed = last_step("run.cuda_graphs=true");
+    EXPECT_LT(replayed.first, one_by_one.first / 4);
+    EXPECT_EQ(replayed.second, one_by_one.second);
+
+    EXPECT_FALSE(contains(read_bytes(folder.path("log")), "graph"));
+    machine().captures_fail = true;
+    EXPECT_EQ(last_step("run.cuda_graphs=true"), one_by_one);
+    EXPECT_TRUE(contains(read_bytes(folder.path("log")), "launched one by one, because a CUDA graph failed"));
   });
 }
 

@@ -1,6 +1,7 @@
 #include <cstdio>
 
 #include "core/cpu/cpu_backend.h"
+#include "core/cpu/instructions.h"
 #include "core/gpu.h"
 #include "core/module.h"
 #include "tests/support/targets.h"
@@ -11,19 +12,21 @@ std::vector<Target> all_targets() {
   std::vector<Target> targets = cuda_targets("cuda");
   const auto with_cudnn = [] {
     const auto tell = [](const std::string& reason) { std::printf("cuDNN declines an op: %s\n", reason.c_str()); };
-    return load_module<CudaModule>().make_backend(0, load_module<CudnnModule>().make_attention(0, tell));
+    return load_module<CudaModule>().make_backend(0, {load_module<CudnnModule>().make_attention(0, tell)});
   };
   targets.push_back({"cuda_cudnn_bf16", with_cudnn, DType::bf16, true, true});
   targets.push_back({"cuda_cudnn_fp16", with_cudnn, DType::fp16, true, true});
 
   int threads = 2;
-  for (const std::string& set : cpu_instruction_sets()) {
+  for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
     const auto make = [set, threads] {
-      force_cpu_instruction_set(set);
+      cpu::choose_instruction_set(set.name);
       return make_cpu_backend(threads);
     };
-    for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16})
-      targets.push_back({set + "_" + std::string(name_of(dtype)), make, dtype});
+    for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+      if (dtype == DType::bf16 || !set.name.ends_with("BF16"))
+        targets.push_back({set.name + "_" + std::string(name_of(dtype)), make, dtype});
+    }
     threads = threads % 3 + 1;  // so that 1, 2 and 3 threads all occur
   }
   return targets;

@@ -16,7 +16,7 @@ std::string Target::obstacle() const {
 }
 
 std::vector<Target> cuda_targets(const std::string& name) {
-  const auto make = [] { return load_module<CudaModule>().make_backend(0, nullptr); };
+  const auto make = [] { return load_module<CudaModule>().make_backend(0, {}); };
   return {{name + "_fp32", make, DType::fp32, true},
           {name + "_bf16", make, DType::bf16, true},
           {name + "_fp16", make, DType::fp16, true}};

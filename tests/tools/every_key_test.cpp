@@ -186,6 +186,7 @@ TEST_F(ProgramTest, EveryKeyChangesSomethingMeasurable) {
                                    "monitoring.log_on_each_node",
                                    "run.share_gpus",
                                    "run.fused_attention",
+                                   "run.cuda_graphs",
                                    "run.distributed_timeout_minutes",
                                    "checkpoint.accept_new_data",
                                    "data.skip_bad_records",

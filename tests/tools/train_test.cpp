@@ -154,5 +154,20 @@ TEST_F(ProgramTest, BenchPrintsOneLineOfJson) {
   expect_refusal("lockstep bench tiny data.train=text.txt", "has no effect on a benchmark");
 }
 
+TEST_F(ProgramTest, BenchProfilesOpsAndPacksDocuments) {
+  const std::string bench = "lockstep bench tiny --json run.device=cpu training.train_iters=1 ";
+  const auto flops_of = [](const Outcome& outcome) {
+    const nlohmann::json result = nlohmann::json::parse(outcome.out);
+    return result["tflops_per_device"].get<double>() * 1e12 * result["step_seconds"].get<double>();
+  };
+  const Outcome whole = succeed(bench + "--profile");
+  EXPECT_TRUE(contains(whole.err, "attention_backward            4 "));
+  // 6 × layers × hidden × Σ length², for 12 samples.
+  EXPECT_TRUE(within(flops_of(whole) - flops_of(succeed(bench + "--document-length 16")),
+                     6.0 * 4 * 128 * 12 * (64 * 64 - 4 * 16 * 16), 1e-6));
+  EXPECT_TRUE(contains(succeed("LOCKSTEP_CPU_ISA=emulated_bf16 " + bench).err, "(EMULATED_BF16)"));
+  expect_refusal("LOCKSTEP_CPU_ISA=MMX " + bench, "LOCKSTEP_CPU_ISA cannot be followed");
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -82,7 +82,7 @@ TEST_F(ProgramTest, EveryKindOfWorkIsTimedAndTracedAndNoBitChanges) {
 
 TEST_F(ProgramTest, ASlowDiskShowsInTheCheckpointsTime) {
   succeed("FAULT=sleep=1 FAULT_RANK=0 FAULT_CALL=fsync FAULT_PATH=metrics.jsonl FAULT_NUMBER=1 faulty mpirun -np 2 " +
-          kTrain + "checkpoint.save_interval=2 monitoring.log_interval=2");
+          kTrain + "checkpoint.save_interval=2 checkpoint.async_save=false monitoring.log_interval=2");
   EXPECT_GE(metrics().back()["time/checkpoint_ms"], 1000 / 2);
 }
 

@@ -77,7 +77,7 @@ class Gpus : public testing::Test {
 /// The most of the real NCCL that a host with one GPU can reach.
 TEST_F(Gpus, NcclRunsInAGroupOfOne) {
   on_ranks(1, [](Job& /*job*/) {
-    const std::unique_ptr<Backend> gpu = load_module<CudaModule>().make_backend(0, nullptr);
+    const std::unique_ptr<Backend> gpu = load_module<CudaModule>().make_backend(0, {});
     const auto group = load_module<NcclModule>().connect(*gpu, *make_solo_communicator(), *make_cpu_backend(1));
     const Buffer sent = gpu->allocate({"test"}, DType::fp32, 1, 1000);
     const Buffer received = gpu->zeros({"test"}, DType::fp32, 1, 1000);
@@ -88,6 +88,25 @@ TEST_F(Gpus, NcclRunsInAGroupOfOne) {
     group->wait(group->start_exchange(std::vector<Transfer>{{send, 0, sent}, {receive, 0, received}}));
     EXPECT_EQ(download_floats(*gpu, received), std::vector<float>(1000, 3));
   });
+}
+
+TEST_F(Gpus, GraphsChangeNoBit) {
+  for (const Overrides& setting : {Overrides{}, Overrides{"run.precision=bf16", "data.reset_attention_mask=true"}}) {
+    on_ranks(2, [&](Job& job) {
+      const auto train = [&](const std::string& graphs) {
+        const Overrides all =
+            setting + Overrides{"model.num_layers=2", "training.global_batch_size=4", "training.micro_batch_size=1",
+                                "run.device=cuda",    "run.share_gpus=true",          graphs};
+        Log log(job);
+        Config config = resolved_config(all, job.size());
+        Placement placement = open_device(config, job, log);
+        Rig rig(all, placement.job, std::move(placement.backend));
+        for (int64_t step = 1; step <= 5; ++step) rig.step(step);
+        return rig.state();
+      };
+      EXPECT_TRUE(train("run.cuda_graphs=true") == train("run.cuda_graphs=false"));
+    });
+  }
 }
 
 TEST_F(Gpus, TrainAsOneRankOnTheCpuDoes) {

@@ -32,6 +32,7 @@ struct RunConfig {
   int64_t threads = 0;
   bool share_gpus = false;
   bool fused_attention = true;
+  bool cuda_graphs = true;
   std::string kill_switch_path;
   double exit_duration_in_mins = 0;
   int64_t exit_interval = 0;

@@ -32,6 +32,8 @@ std::vector<Key> run_keys(RunConfig& run) {
        "Lets several ranks use one GPU, if a host has too few. They then talk through host memory, slowly."},
       {"run.fused_attention", flag(run.fused_attention),
        "On a GPU, use cuDNN's attention where it applies. `false` keeps to the portable kernels."},
+      {"run.cuda_graphs", flag(run.cuda_graphs),
+       "On a GPU, replay the stretches of a step that repeat as CUDA graphs. It changes no result."},
       {"run.kill_switch_path", path(run.kill_switch_path), "While this file exists, the run is stopped.",
        "STOP in run.dir"},
       {"run.exit_duration_in_mins", number(run.exit_duration_in_mins, kPositive),

@@ -102,6 +102,29 @@ TEST_P(OpTest, DecodeAttentionIsTheLastRowOfAttention) {
   }
 }
 
+TEST_P(OpTest, AttentionFollowsScoresThatKeepRising) {
+  const Case c{1, 331, 2, 1, 16, {}};
+  Matrix q = random(c.length, 32);
+  Matrix k = random(c.length, 16);
+  const Matrix v = random(c.length, 16);
+  for (int64_t t = 0; t < c.length; ++t) {  // by 1 to 7 in every 64 keys, so queries rescale their sums at other times
+    k(t, 0) = static_cast<double>(t >> 3);
+    q(t, 0) = q(t, 16) = static_cast<double>(t % 7 + 1) / 2;
+  }
+  const Reference expected(c, q, k, v, q, [](auto... /*place*/) { return 1.0; });
+  const ops::Attention op{put(q),
+                          put(k),
+                          put(v),
+                          put(c.first_visible()),
+                          output(q.rows, q.cols),
+                          output(q.rows, c.heads, DType::fp32),
+                          c.length,
+                          c.head_size};
+  run(op);
+  EXPECT_TRUE(within(get(op.out), expected.out, tolerance()));
+  EXPECT_TRUE(within(get(op.log_sum), expected.log_sum, tolerance(DType::fp32)));
+}
+
 TEST_P(OpTest, AttentionForwardAndBackward) {
   const std::vector<Case> cases = {
       {2, 7, 2, 2, 3, {}},

@@ -59,7 +59,7 @@ std::vector<uint8_t> fp8_codes(DType format, const Matrix& matrix) {
 }
 
 TEST_P(OpTest, MatmulInEveryForm) {
-  // The long ones cross the blocks in which the CPU widens 16 bits, and the last two have rows that alias in a cache.
+  // The long ones cross the blocks that the CPU packs, in each direction.
   const std::vector<std::array<int64_t, 3>> shapes = {{1, 1, 1},     {1, 40, 24},   {37, 19, 53},
                                                       {64, 96, 128}, {4200, 5, 16}, {3, 4200, 8},
                                                       {8, 9, 4200},  {2, 3, 9216},  {5, 1280, 3}};
@@ -85,6 +85,28 @@ TEST_P(OpTest, MatmulInEveryForm) {
       const double truncation =
           GetParam().needs_gpu && dtype() != DType::fp32 ? static_cast<double>(k) / 16 * 0x1p-24 : 0;
       EXPECT_TRUE(within(get(op.out), add_product(start, a, b), std::max(tolerance(op.out.dtype()), truncation)));
+    }
+  }
+}
+
+TEST_P(OpTest, MatmulOfManyBlocksInEveryDirection) {
+  if (GetParam().needs_gpu) GTEST_SKIP() << "the blocks are the CPU's";
+  // Every product is a small integer, so a reference needs one row and one column, and any lost or doubled term shows.
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{4300, 50, 1100}, {75, 1700, 1100}}) {
+    Matrix a(m, k);
+    Matrix b(k, n);
+    Matrix expected(m, n);
+    for (int64_t i = 0; i < m * k; ++i) a.values[i] = i % k % 100 == 0 ? static_cast<double>(i / k % 5 - 2) : 0;
+    for (int64_t i = 0; i < k * n; ++i) b.values[i] = static_cast<double>(i % n % 7 - 3);
+    for (int64_t i = 0; i < m * n; ++i) expected.values[i] = 11 * a(i / n, 0) * b(0, i % n);
+    for (const bool transposes : {false, true}) {
+      const Tensor out = output(m, n);
+      run(ops::Matmul{.a = put(transposes ? transpose(a) : a),
+                      .b = put(transposes ? transpose(b) : b),
+                      .out = out,
+                      .transpose_a = transposes,
+                      .transpose_b = transposes});
+      EXPECT_TRUE(get(out).values == expected.values) << m << "x" << n << "x" << k;
     }
   }
 }

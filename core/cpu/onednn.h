@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/ops.h"
+
+namespace lockstep::cpu {
+
+/// Whether this processor has Intel's matrix unit, and the installed oneDNN can use it.
+bool has_amx();
+
+/// Products of bf16 or fp32 through oneDNN, with one cached primitive for each shape. Training uses it for AMX.
+class OneDnnProducts {
+ public:
+  OneDnnProducts();
+  ~OneDnnProducts();
+
+  /// Nothing for a product that oneDNN has only plain loops for.
+  std::optional<int64_t> workspace_bytes(const ops::Matmul& op);
+  void run(const ops::Matmul& op, const Tensor& workspace);
+
+ private:
+  class Primitives;
+  std::unique_ptr<Primitives> primitives_;
+};
+
+}  // namespace lockstep::cpu
