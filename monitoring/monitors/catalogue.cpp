@@ -38,9 +38,11 @@ std::vector<std::string> modules_matching(const ModelSpec& spec, const std::vect
   std::vector<std::string> modules = matrix_modules(spec);
   std::erase_if(modules, [&](const std::string& module) {
     const bool is_embedding = module.starts_with("model.embed_");
-    const bool trains = spec.lora ? !is_embedding && is_lora_target(spec, module) : module != "lm_head" || !spec.tied_embeddings;
+    const bool trains =
+        spec.lora ? !is_embedding && is_lora_target(spec, module) : module != "lm_head" || !spec.tied_embeddings;
     const std::string name = hugging_face::locate(spec, module).module + ".weight";
-    return !trains || std::ranges::none_of(fragments, [&](const std::string& part) { return name.find(part) != std::string::npos; });
+    return !trains || std::ranges::none_of(
+                          fragments, [&](const std::string& part) { return name.find(part) != std::string::npos; });
   });
   return modules;
 }

@@ -23,7 +23,9 @@ std::vector<std::string_view> late_names(bool has_adapters) {
 
 /// The share of the first `top` in the first `count`; 0 if they are all zero.
 double share_of_top(const std::vector<double>& values, int64_t top, int64_t count) {
-  const auto sum = [&](int64_t first) { return std::accumulate(values.begin(), values.begin() + std::min({first, count, std::ssize(values)}), 0.0); };
+  const auto sum = [&](int64_t first) {
+    return std::accumulate(values.begin(), values.begin() + std::min({first, count, std::ssize(values)}), 0.0);
+  };
   return sum(count) > 0 ? sum(top) / sum(count) : 0;
 }
 
@@ -35,15 +37,17 @@ struct Rectangle {
 
 }  // namespace
 
-DriftMonitor::DriftMonitor(const ModelContext& context, const Catalogue& catalogue, const std::vector<std::string>& modules, Job& job)
+DriftMonitor::DriftMonitor(const ModelContext& context, const Catalogue& catalogue,
+                           const std::vector<std::string>& modules, Job& job)
     : context_(context), catalogue_(catalogue), job_(job) {
   std::vector<double> loads(job.size());
   for (const std::string& ours : modules) {
     const std::string name = hugging_face::locate(context.spec, ours).module;
     if (!modules_.empty() && modules_.back().name == name) continue;
     const std::vector<int64_t> entries =
-        context.spec.lora ? std::vector{catalogue.number_of(lora_a_name(context.spec, ours)), catalogue.number_of(lora_b_name(ours))}
-                          : std::vector{catalogue.number_of(ours + ".weight")};
+        context.spec.lora
+            ? std::vector{catalogue.number_of(lora_a_name(context.spec, ours)), catalogue.number_of(lora_b_name(ours))}
+            : std::vector{catalogue.number_of(ours + ".weight")};
     const auto idlest = std::ranges::min_element(loads);
     modules_.push_back({name, entries, static_cast<int>(idlest - loads.begin())});
     const Catalogue::Entry& matrix = catalogue.entries()[entries.back()];
@@ -83,7 +87,8 @@ WholeTensors DriftMonitor::first_values() const {
   WholeTensors tensors;
   for (const auto& [entry, matrix] : *first_) {
     for (const ParameterSpec* part : catalogue_.parts_of(entry)) {
-      tensors.push_back({part->name, part->shape(), {first_, &matrix.values[catalogue_.first_row_of(part->name) * matrix.cols]}});
+      tensors.push_back(
+          {part->name, part->shape(), {first_, &matrix.values[catalogue_.first_row_of(part->name) * matrix.cols]}});
     }
   }
   return tensors;
@@ -102,7 +107,8 @@ std::vector<Metric> DriftMonitor::measure(double loss_scale) {
     for (size_t i = 0; i < module.entries.size(); ++i) {
       const char letter = lora ? "AB"[i] : 'W';
       metrics.push_back({fmt::format("{}_norm/{}", letter, module.name), tensors[module.entries[i]].weights.norm()});
-      metrics.push_back({fmt::format("{}_grad_norm/{}", letter, module.name), tensors[module.entries[i]].gradients.norm()});
+      metrics.push_back(
+          {fmt::format("{}_grad_norm/{}", letter, module.name), tensors[module.entries[i]].gradients.norm()});
     }
   }
 
@@ -112,7 +118,8 @@ std::vector<Metric> DriftMonitor::measure(double loss_scale) {
         std::vector<double> results;
         for (const Module& module : modules) {
           const bool is_own = module.rank == rank && !*is_abandoned;
-          const std::vector<double> own = is_own ? compare(module, now, *first, lora) : std::vector<double>(late_names(lora.rank > 0).size());
+          const std::vector<double> own =
+              is_own ? compare(module, now, *first, lora) : std::vector<double>(late_names(lora.rank > 0).size());
           results.insert(results.end(), own.begin(), own.end());
         }
         return results;
@@ -122,7 +129,8 @@ std::vector<Metric> DriftMonitor::measure(double loss_scale) {
   return metrics;
 }
 
-std::vector<double> DriftMonitor::compare(const Module& module, const Matrices& now, const Matrices& first, const LoraSpec& lora) {
+std::vector<double> DriftMonitor::compare(const Module& module, const Matrices& now, const Matrices& first,
+                                          const LoraSpec& lora) {
   std::vector<double> results;
   results.reserve(late_names(true).size());
   for (const int64_t entry : module.entries) results.push_back(distance(now.at(entry), first.at(entry)));
@@ -131,10 +139,12 @@ std::vector<double> DriftMonitor::compare(const Module& module, const Matrices& 
   const int64_t b = module.entries.back();
   std::vector<double> values;
   if (moved > 0 && std::isfinite(moved)) {
-    values = lora ? singular_values_of_change(now.at(b), now.at(a), first.at(b), first.at(a)) : singular_values_of_change(now.at(a), first.at(a));
+    values = lora ? singular_values_of_change(now.at(b), now.at(a), first.at(b), first.at(a))
+                  : singular_values_of_change(now.at(a), first.at(a));
   }
   if (lora) {
-    const double norm = values.empty() ? moved : std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+    const double norm =
+        values.empty() ? moved : std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
     results.insert(results.end(), {norm, norm * lora.alpha / static_cast<double>(lora.rank)});
   }
   const int64_t count = lora ? lora.rank : std::ssize(values);
@@ -173,7 +183,8 @@ void DriftMonitor::abandon() {
 
 DriftMonitor::Matrices DriftMonitor::gather() const {
   std::map<int64_t, std::vector<Block>> blocks;
-  for (const Block& block : context_.table.counted_blocks()) blocks[catalogue_.number_of(block.parameter->spec.name)].push_back(block);
+  for (const Block& block : context_.table.counted_blocks())
+    blocks[catalogue_.number_of(block.parameter->spec.name)].push_back(block);
   Matrices own;
   for (const Module& module : modules_) {
     for (const int64_t entry : module.entries) {
@@ -194,7 +205,9 @@ HostMatrix DriftMonitor::gather(int64_t entry, int root, const std::vector<Block
       const int64_t first = catalogue_.first_row_of(block.parameter->spec.name) + block.rows.begin;
       const Rectangle part{Range{first, first + block.rows.size()}.overlap({top, top + rows_at_a_time}), block.cols};
       if (part.rows.size() == 0) continue;
-      const Tensor values = context_.table.weights().at(block.flat()).view((part.rows.begin - first) * part.cols.size(), part.rows.size(), part.cols.size());
+      const Tensor values = context_.table.weights()
+                                .at(block.flat())
+                                .view((part.rows.begin - first) * part.cols.size(), part.rows.size(), part.cols.size());
       message.append(reinterpret_cast<const char*>(&part), sizeof(part)).append(values.bytes(), '\0');
       context_.backend.download(values, &message[message.size() - values.bytes()]);
     }

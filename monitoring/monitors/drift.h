@@ -17,7 +17,8 @@ namespace lockstep {
 class DriftMonitor {
  public:
   /// `modules` have our names. Everything passed must outlive it.
-  DriftMonitor(const ModelContext& context, const Catalogue& catalogue, const std::vector<std::string>& modules, Job& job);
+  DriftMonitor(const ModelContext& context, const Catalogue& catalogue, const std::vector<std::string>& modules,
+               Job& job);
   DriftMonitor(const DriftMonitor&) = delete;
   DriftMonitor& operator=(const DriftMonitor&) = delete;
   /// It does not wait for its thread.
@@ -47,7 +48,8 @@ class DriftMonitor {
   };
   using Matrices = std::map<int64_t, HostMatrix>;  ///< by entry
 
-  static std::vector<double> compare(const Module& module, const Matrices& now, const Matrices& first, const LoraSpec& lora);
+  static std::vector<double> compare(const Module& module, const Matrices& now, const Matrices& first,
+                                     const LoraSpec& lora);
   /// Collective.
   Matrices gather() const;
   HostMatrix gather(int64_t entry, int root, const std::vector<Block>& blocks) const;

@@ -27,13 +27,15 @@ std::vector<Shard> measure(Backend& backend, const std::vector<Block>& blocks, c
 std::string shape_of(const Shard& shard) {
   const auto& [spec, slot] = *shard.parameter;
   const auto elements = static_cast<int64_t>(shard.statistics.sums.count);
-  return spec.is_matrix && elements == slot.flat().size() ? fmt::format("[{}, {}]", slot.rows, slot.cols) : fmt::format("[{}]", elements);
+  return spec.is_matrix && elements == slot.flat().size() ? fmt::format("[{}, {}]", slot.rows, slot.cols)
+                                                          : fmt::format("[{}]", elements);
 }
 
 }  // namespace
 
 std::string Fingerprint::text() const {
-  return fmt::format("{}\t{}\t{}\t{}\t{}\t{}", name, shape, statistics.min(), statistics.max(), statistics.mean(), statistics.norm());
+  return fmt::format("{}\t{}\t{}\t{}\t{}\t{}", name, shape, statistics.min(), statistics.max(), statistics.mean(),
+                     statistics.norm());
 }
 
 Fingerprint fingerprint(Backend& backend, std::string name, const Tensor& tensor) {
@@ -49,7 +51,8 @@ std::string fingerprint_shards(const ParameterTable& table, FingerprintScope sco
       return scope == FingerprintScope::embeddings && !block.parameter->spec.name.starts_with("model.embed_");
     });
     for (const Shard& shard : measure(table.backend(), blocks, values))
-      text += fmt::format("{}\t{}\n", copy, Fingerprint{shard.parameter->spec.name, shape_of(shard), shard.statistics}.text());
+      text += fmt::format("{}\t{}\n", copy,
+                          Fingerprint{shard.parameter->spec.name, shape_of(shard), shard.statistics}.text());
   };
   add("working", table.frozen_blocks(), table.frozen_weights());
   add("working", table.blocks_in(table.owned()), table.working_weights());
@@ -60,11 +63,12 @@ std::string fingerprint_shards(const ParameterTable& table, FingerprintScope sco
 std::string min_max_norm_table(const ParameterTable& table, int64_t step, Job& job) {
   std::string own;
   int64_t index = 0;
-  for (const auto& [parameter, statistics] : measure(table.backend(), table.blocks_in(table.owned()), table.weights())) {
+  for (const auto& [parameter, statistics] :
+       measure(table.backend(), table.blocks_in(table.owned()), table.weights())) {
     const ParameterSpec& spec = parameter->spec;
     const bool is_split = parameter->slot.flat().size() < spec.rows.global * spec.cols.global;
-    own += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", step, job.rank(), ++index, is_split, statistics.min(), statistics.max(),
-                       statistics.norm(), spec.name);
+    own += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", step, job.rank(), ++index, is_split, statistics.min(),
+                       statistics.max(), statistics.norm(), spec.name);
   }
   std::string text = job.rank() == 0 ? "step\trank\tindex\ttensor_parallel\tmin\tmax\tnorm\tname\n" : "";
   for (const std::string& rows : job.gather(own, 0)) text += rows;

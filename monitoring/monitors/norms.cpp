@@ -34,7 +34,8 @@ std::vector<TensorStatistics> measure_tensors(const ParameterTable& table, const
   return tensors;
 }
 
-std::vector<Metric> norm_metrics(const ParameterTable& table, const Catalogue& catalogue, NormScope scope, double loss_scale, Job& job) {
+std::vector<Metric> norm_metrics(const ParameterTable& table, const Catalogue& catalogue, NormScope scope,
+                                 double loss_scale, Job& job) {
   std::vector<bool> chosen;
   std::map<std::string, int64_t> by_name;
   for (const Catalogue::Entry& entry : catalogue.entries()) {

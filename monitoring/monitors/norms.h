@@ -18,6 +18,7 @@ std::vector<TensorStatistics> measure_tensors(const ParameterTable& table, const
                                               const std::vector<bool>& chosen, double loss_scale, Job& job);
 
 /// Collective. The `stats/` metrics and their totals.
-std::vector<Metric> norm_metrics(const ParameterTable& table, const Catalogue& catalogue, NormScope scope, double loss_scale, Job& job);
+std::vector<Metric> norm_metrics(const ParameterTable& table, const Catalogue& catalogue, NormScope scope,
+                                 double loss_scale, Job& job);
 
 }  // namespace lockstep

@@ -12,13 +12,16 @@ namespace {
 using Matrix = Eigen::MatrixXd;
 
 /// Eigen's matrices go column by column, so this is the transpose.
-Eigen::Map<const Eigen::MatrixXf> transpose_of(const HostMatrix& matrix) { return {matrix.values.data(), matrix.cols, matrix.rows}; }
+Eigen::Map<const Eigen::MatrixXf> transpose_of(const HostMatrix& matrix) {
+  return {matrix.values.data(), matrix.cols, matrix.rows};
+}
 
 /// Only the lower triangle is read.
 std::vector<double> roots_of_eigenvalues(const Matrix& gram) {
   const Eigen::SelfAdjointEigenSolver<Matrix> solver(gram, Eigen::EigenvaluesOnly);
   std::vector<double> values(gram.rows());
-  for (int64_t i = 0; i < gram.rows(); ++i) values[gram.rows() - 1 - i] = std::sqrt(std::max(solver.eigenvalues()[i], 0.0));
+  for (int64_t i = 0; i < gram.rows(); ++i)
+    values[gram.rows() - 1 - i] = std::sqrt(std::max(solver.eigenvalues()[i], 0.0));
   return values;
 }
 
@@ -51,7 +54,8 @@ std::vector<double> singular_values_of_change(const HostMatrix& now, const HostM
   return roots_of_eigenvalues(gram);
 }
 
-std::vector<double> singular_values_of_change(const HostMatrix& b, const HostMatrix& a, const HostMatrix& b0, const HostMatrix& a0) {
+std::vector<double> singular_values_of_change(const HostMatrix& b, const HostMatrix& a, const HostMatrix& b0,
+                                              const HostMatrix& a0) {
   // b a − b0 a0 = [b − b0, b0] [a; a − a0], in which nothing large cancels.
   const auto wide = [](const HostMatrix& matrix) -> Matrix { return transpose_of(matrix).cast<double>(); };
   Matrix left(b.rows, 2 * b.cols);

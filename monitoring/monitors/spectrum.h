@@ -21,6 +21,7 @@ double distance(const HostMatrix& now, const HostMatrix& before);
 std::vector<double> singular_values_of_change(const HostMatrix& now, const HostMatrix& before);
 
 /// The ones that can be above zero, of b a − b0 a0. Neither product is formed.
-std::vector<double> singular_values_of_change(const HostMatrix& b, const HostMatrix& a, const HostMatrix& b0, const HostMatrix& a0);
+std::vector<double> singular_values_of_change(const HostMatrix& b, const HostMatrix& a, const HostMatrix& b0,
+                                              const HostMatrix& a0);
 
 }  // namespace lockstep

@@ -3,7 +3,8 @@
 namespace lockstep {
 
 Tally::Tally(Backend& backend, int64_t entries)
-    : backend_(backend), sums_(backend.zeros({"statistics", MemoryCategory::workspace}, DType::fp64, entries, ops::Summary::kFields)) {}
+    : backend_(backend),
+      sums_(backend.zeros({"statistics", MemoryCategory::workspace}, DType::fp64, entries, ops::Summary::kFields)) {}
 
 std::vector<Statistics> Tally::own() const {
   static_assert(sizeof(Statistics) == ops::Summary::kFields * sizeof(double));
@@ -24,7 +25,8 @@ std::vector<Statistics> Tally::whole(Job& job) const {
   job.sum(sums);
   job.max(extremes);
   for (size_t i = 0; i < entries.size(); ++i) {
-    entries[i].sums = {sums[4 * i], -extremes[2 * i], extremes[2 * i + 1], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+    entries[i].sums = {sums[4 * i],     -extremes[2 * i], extremes[2 * i + 1],
+                       sums[4 * i + 1], sums[4 * i + 2],  sums[4 * i + 3]};
   }
   return entries;
 }

@@ -27,7 +27,9 @@ class Tally {
  public:
   Tally(Backend& backend, int64_t entries);
 
-  void add(int64_t entry, const Tensor& values) const { backend_.run(ops::Summarize{values, sums_.slice_rows(entry, 1)}); }
+  void add(int64_t entry, const Tensor& values) const {
+    backend_.run(ops::Summarize{values, sums_.slice_rows(entry, 1)});
+  }
 
   /// Of what this rank has added. Waits for the device.
   std::vector<Statistics> own() const;

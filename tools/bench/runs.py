@@ -15,7 +15,9 @@ Result = dict[str, Any]
 
 
 def run(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
-    process = subprocess.run(command, capture_output=True, text=True, check=False, env={**os.environ, **(environment or {})})
+    process = subprocess.run(
+        command, capture_output=True, text=True, check=False, env={**os.environ, **(environment or {})}
+    )
     if process.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{process.stderr}")
     return process.stdout
@@ -33,7 +35,15 @@ def in_turn(
 
 
 def bench(program: str, workload: str, dtype: str, steps: int) -> list[str]:
-    return [program, "bench", workload, "--json", "run.device=cpu", f"run.precision={dtype}", f"training.train_iters={steps}"]
+    return [
+        program,
+        "bench",
+        workload,
+        "--json",
+        "run.device=cpu",
+        f"run.precision={dtype}",
+        f"training.train_iters={steps}",
+    ]
 
 
 def median(results: Sequence[Result], key: str) -> float:
