@@ -1,5 +1,7 @@
 #include "data/indexed_corpus.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -23,6 +25,13 @@ T element(const std::byte* array, int64_t index) {
   T value;
   std::memcpy(&value, array + index * sizeof(T), sizeof(T));
   return value;
+}
+
+/// Unlike the time of modification, no program can set this one, so an index that was written to is always noticed.
+std::string change_time(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) refuse("cannot read {}: {}", path, last_system_error());
+  return fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 struct IdCodec {
@@ -104,14 +113,17 @@ class IndexedCorpus : public Corpus {
   }
 
  private:
-  // Each entry is checked against the one before it whenever it is read, so that a large index need not be read whole.
+  // Each entry is checked against its neighbours whenever it is read, so that a large index need not be read whole.
 
   int64_t first_sequence_of(int64_t document) const {
     const auto first = element<int64_t>(boundaries_, document);
-    const int64_t lowest = document == 0 ? 0 : std::max<int64_t>(element<int64_t>(boundaries_, document - 1), 0);
     const int64_t highest = document == 0 ? 0 : sequences_;
-    if (first < lowest || first > highest || (document == documents_ && first != sequences_)) {
+    if (first < 0 || first > highest || (document == documents_ && first != sequences_)) {
       refuse("{} is damaged: document {} starts at sequence {} of {}", index_path(name()), document, first, sequences_);
+    }
+    for (int64_t near = std::max<int64_t>(document - 1, 0); near < std::min(document + 1, documents_); ++near) {
+      if (element<int64_t>(boundaries_, near) > element<int64_t>(boundaries_, near + 1))
+        refuse("{} is damaged: document {} ends before it starts", index_path(name()), near);
     }
     return first;
   }
@@ -177,7 +189,7 @@ class IndexedCorpus : public Corpus {
   bool has_responses_;
   MappedFile index_;
   MappedFile ids_;
-  int64_t index_time_ = std::filesystem::last_write_time(index_path(name())).time_since_epoch().count();
+  std::string index_time_ = change_time(index_path(name()));
   IdCodec codec_;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;

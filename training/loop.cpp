@@ -35,6 +35,7 @@ Status Loop::run(bool owes_evaluation) {
   parts_.monitors.finish_drift();
   if (counters_.step > saved_step_) save(false);
   reporter_.after_last_save();
+  if (bad_data_) std::rethrow_exception(bad_data_);
 
   parts_.stop.poll();  // a kill switch that came during the save cancels a resume
   if (counters_.step < last_step || owes_evaluation_) {
@@ -51,7 +52,7 @@ void Loop::take_steps() {
     const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
     train_step();
     tend_saves();
-    stops = parts_.stop.poll_after(counters_.step);
+    stops = parts_.stop.poll_after(counters_.step) || bad_data_;
     if (!stops && counters_.step < last_step && is_healthy_ && is_time_to_save()) save(config_.checkpoint.async_save);
   }
 }
@@ -73,7 +74,11 @@ void Loop::train_step() {
   StepResult result = step_over(step);
   if (const auto batches = next_batches_ ? std::exchange(next_batches_, {}) : batches_of(step)) {
     const BatchTotals totals = trainer.compute_gradients(*batches, step, parts_.monitors.begin_step(step));
-    next_batches_ = batches_of(step + 1);  // while a GPU works
+    try {
+      next_batches_ = batches_of(step + 1);  // while a GPU works
+    } catch (const AgreedError&) {
+      bad_data_ = std::current_exception();
+    }
     reporter_.add(parts_.monitors.before_update(step));
     result = trainer.apply_update(totals, step);
     reporter_.add(parts_.monitors.after_update(step, result, *batches));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+
 #include "training/checkpoint/saver.h"
 #include "training/control/stop.h"
 #include "training/data/run_data.h"
@@ -47,6 +49,7 @@ class Loop {
   Reporter reporter_;
   Saver saver_;
   std::optional<std::vector<Batch>> next_batches_;
+  std::exception_ptr bad_data_;  ///< in the next batch; it ends the job once this step is saved
   bool owes_evaluation_ = false;
   bool is_healthy_ = true;
   int64_t saved_step_;

@@ -73,6 +73,7 @@ TEST(IndexedDataset, ALargeIndexIsCheckedWhereItIsUsed) {
   std::vector<int64_t> boundaries(kDocuments + 1, kDocuments);
   for (int64_t i = 0; i < kDocuments; ++i) offsets[i] = 2 * (boundaries[i] = i);
   offsets[kDamaged] = int64_t{1} << 40;
+  boundaries[kDamaged - 20] += 5;
   const TemporaryFolder folder;
   folder.write("set.idx", read_bytes(fixture_path("megatron_uint16.idx")).substr(0, 18) +
                               bytes_of<int64_t>({kDocuments, kDocuments + 1}) +
@@ -83,7 +84,21 @@ TEST(IndexedDataset, ALargeIndexIsCheckedWhereItIsUsed) {
   EXPECT_EQ(corpus->start_of(kDamaged - 1), kDamaged - 1);
   EXPECT_TRUE(is_refused([&] { corpus->start_of(kDamaged); }, "set.idx is damaged: sequence 1048626"));
   EXPECT_TRUE(is_refused([&] { corpus->start_of(kDamaged + 1); }, "set.idx is damaged"));
+  for (const int64_t document : {kDamaged - 20, kDamaged - 19})
+    EXPECT_TRUE(is_refused([&] { corpus->start_of(document); }, "document 1048606 ends before it starts"));
   EXPECT_TRUE(is_refused([&] { corpus->empty_documents(); }, "set.idx is damaged"));
+
+  // What is remembered of an index is forgotten when it is written to, even if its time of modification is put back.
+  int64_t passes = 0;
+  const auto recall = [&] {
+    return open_corpus(folder.path("set"), {})->remembered("key", [&] { return std::vector{++passes}; }).at(0);
+  };
+  EXPECT_EQ(recall(), 1);
+  EXPECT_EQ(recall(), 1);
+  const auto modified = std::filesystem::last_write_time(folder.path("set.idx"));
+  folder.write("set.idx", read_bytes(folder.path("set.idx")));
+  std::filesystem::last_write_time(folder.path("set.idx"), modified);
+  EXPECT_EQ(recall(), 2);
 }
 
 TEST(OrderCache, RecallsOnlyWhatIsWholeAndNeedsNoFolder) {

@@ -50,6 +50,17 @@ TEST_F(ProgramTest, APreparedDatasetTrainsAsItsTextDoes) {
   EXPECT_EQ(exact_metrics("prepared"), exact_metrics());
 }
 
+TEST_F(ProgramTest, DataThatGoesBadDuringARunLosesNoStep) {
+  succeed("lockstep prepare text.txt --output set && cp set.bin good.bin");
+  const std::string train = kTrain + "data.train=set training.train_iters=1000000 checkpoint.save_interval=1000000 ";
+  expect_refusal(
+      "mpirun -np 2 " + train + "& await test -s run/metrics.jsonl; tr '\\000-\\377' z <good.bin 1<>set.bin; wait $!",
+      "but model.vocab_size is 257");
+  const std::string last_step = metrics().back()["step"].dump();
+  succeed("cp good.bin set.bin");
+  EXPECT_TRUE(contains(succeed(train + "run.exit_interval=1").out, "resumed from step " + last_step + ","));
+}
+
 TEST_F(ProgramTest, TheResolvedConfigRepeatsTheRun) {
   succeed("lockstep train a.yaml run.seed=5 && lockstep train run/resolved_config.yaml run.dir=again");
   EXPECT_EQ(exact_metrics(), exact_metrics("again"));
