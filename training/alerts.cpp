@@ -81,16 +81,16 @@ std::vector<double> Alerts::gradient_norms(double loss_scale) const {
 
 std::string Alerts::blame_spike(const StepResult& result) const {
   const std::vector<double> norms = gradient_norms(result.loss_scale);
-  const auto describe = [&](auto norm) {
-    return fmt::format("{} ({:.4g})", catalogue_.entries()[&*norm - norms.data()].name, *norm);
+  const auto describe = [&](const double& norm) {
+    return fmt::format("{} ({:.4g})", catalogue_.entries()[&norm - norms.data()].name, norm);
   };
   const auto largest = std::ranges::max_element(norms);
   const auto first = std::find_if(norms.rbegin(), norms.rend(), [&](double norm) { return norm > gradient_.mean; });
-  if (first == norms.rend() || &*first == &*largest) return "the largest gradient is that of " + describe(largest);
+  if (first == norms.rend() || &*first == &*largest) return "the largest gradient is that of " + describe(*largest);
   return fmt::format(
       "in the backward pass, the first gradient above the whole model's usual norm is that of {}, and the largest that "
       "of {}",
-      describe(first), describe(largest));
+      describe(*first), describe(*largest));
 }
 
 std::string Alerts::blame_not_finite(int64_t step, const StepResult& result, std::span<const Batch> batches) const {

@@ -74,6 +74,7 @@ std::vector<Metric> Monitors::before_update(int64_t step) {
   const auto add = [&](const std::vector<Metric>& more) { metrics.insert(metrics.end(), more.begin(), more.end()); };
   if (measures_norms) add(norm_metrics(trainer_.parameters(), catalogue_, config_.norms, trainer_.loss_scale(), job_));
   if (drift_ && is_due(step, config_.drift_interval)) {
+    DriftMonitor& drift = *drift_;
     const Stopwatch wait;
     finish_drift();
     if (wait.seconds() > 1 && job_.rank() == 0 && !std::exchange(has_warned_of_waiting_, true)) {
@@ -81,7 +82,7 @@ std::vector<Metric> Monitors::before_update(int64_t step) {
           "training waits for the drift's singular values; raise monitoring.drift_interval, or follow fewer matrices");
     }
     held_step_ = step;
-    add(drift_->measure(trainer_.loss_scale()));
+    add(drift.measure(trainer_.loss_scale()));
     folder_.sinks().hold();
   }
   if (activations_) add(activations_->metrics(job_));

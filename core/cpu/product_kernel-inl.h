@@ -90,7 +90,7 @@ HWY_NOINLINE void multiply_tile(const TileTask& task) {
 using TileKernel = void (*)(const TileTask&);
 
 /// For tiles of one, two and three vectors.
-std::array<TileKernel, kTileVectors> tile_kernels(Terms terms, bool transposed) {
+inline std::array<TileKernel, kTileVectors> tile_kernels(Terms terms, bool transposed) {
   std::array<TileKernel, kTileVectors> kernels{};
   with_terms(terms, [&](auto kind) HWY_ATTR {
     kernels = {multiply_tile<kind, 1, false>, multiply_tile<kind, 2, false>, multiply_tile<kind, 3, false>};
@@ -140,7 +140,7 @@ class Prefetches {
 // ---- Packing
 
 /// Some of the rows of a strip of a, as it is stored.
-HWY_NOINLINE void pack_rows(const Tensor& strip, Terms terms, Range rows, int64_t words, float* to) {
+HWY_NOINLINE inline void pack_rows(const Tensor& strip, Terms terms, Range rows, int64_t words, float* to) {
   with_words(strip, terms, [=](auto source) HWY_ATTR {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t word = 0; word < words; word += kLanes) store(source.along(row, word), to + row * kRowWords + word);
@@ -149,7 +149,7 @@ HWY_NOINLINE void pack_rows(const Tensor& strip, Terms terms, Range rows, int64_
 }
 
 /// The same where a is transposed, and the rows are words of the depth.
-HWY_NOINLINE void pack_transposed_rows(const Tensor& strip, Terms terms, Range words, float* to) {
+HWY_NOINLINE inline void pack_transposed_rows(const Tensor& strip, Terms terms, Range words, float* to) {
   with_words(strip, terms, [=](auto source) HWY_ATTR {
     for (int64_t word = words.begin; word < words.end; ++word) {
       float line[kStripRows];
@@ -172,7 +172,7 @@ struct PanelColumn {
         stride(std::min(kTileCols, round_up(cols, kLanes) - col / kTileCols * kTileCols)) {}
 };
 
-HWY_NOINLINE void pack_block(const Tensor& block, Terms terms, int64_t words, float* to) {
+HWY_NOINLINE inline void pack_block(const Tensor& block, Terms terms, int64_t words, float* to) {
   const int64_t cols = block.cols();
   with_words(block, terms, [=](auto source) HWY_ATTR {
     for (int64_t first = 0; first < words; first += kRound) {
@@ -188,7 +188,7 @@ HWY_NOINLINE void pack_block(const Tensor& block, Terms terms, int64_t words, fl
   });
 }
 
-HWY_NOINLINE void pack_transposed_block(const Tensor& block, Terms terms, int64_t words, float* to) {
+HWY_NOINLINE inline void pack_transposed_block(const Tensor& block, Terms terms, int64_t words, float* to) {
   const int64_t cols = block.rows();
   with_words(block, terms, [=](auto source) HWY_ATTR {
     for (int64_t col = 0; col < cols; col += kLanes) {

@@ -30,6 +30,7 @@ await() { for _ in $(seq 3000); do "$@" 2>/dev/null && return; sleep 0.02; done;
 faulty() { LD_PRELOAD="$built/libfaults.so" "$@"; }
 exec >out.txt 2>err.txt </dev/null
 )sh" + command + "\n");
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests are shell commands
   const int status = std::system(("bash '" + script + "'").c_str());
   return {WEXITSTATUS(status), read_bytes(folder.path("out.txt")), read_bytes(folder.path("err.txt"))};
 }

@@ -10,7 +10,7 @@ and transformers, such as build/peers/bin/python after tools/interop, on a machi
 import argparse
 import sys
 
-from runs import HERE, PROGRAM, bench, in_turn, median, print_header, print_row, ratio
+from runs import HERE, PROGRAM, bench, in_turn, median, positive, print_header, print_row, ratio
 
 WORKLOADS = ["tiny", "gpt2-124m", "llama-135m", "llama-long"]
 AVX2 = {
@@ -52,8 +52,8 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--dtypes", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
     parser.add_argument("--modes", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps in a run; 30 times as many for tiny")
+    parser.add_argument("--rounds", type=positive, default=3, help="runs of each side")
+    parser.add_argument("--steps", type=positive, default=3, help="timed steps in a run; 30 times as many for tiny")
     parser.add_argument("--patience", type=float, default=60, help="seconds to wait for one of PyTorch's eager steps")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--lora", type=int, default=0, help="train adapters of this rank; the peer is then peft")

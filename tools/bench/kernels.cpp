@@ -5,6 +5,7 @@
 #include <benchmark/benchmark.h>
 
 #include <array>
+#include <cstdio>
 #include <deque>
 
 #include "core/cpu/cpu_backend.h"
@@ -166,11 +167,14 @@ BENCHMARK(adamw)->ArgName("bf16")->Arg(0)->UseRealTime();
 }  // namespace
 }  // namespace lockstep
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   lockstep::cpu::choose_instruction_set_from_environment();
   benchmark::AddCustomContext("instructions", lockstep::cpu::instruction_set().name);
   benchmark::SetDefaultTimeUnit(benchmark::kMillisecond);
   benchmark::RunSpecifiedBenchmarks();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 2;
 }

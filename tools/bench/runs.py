@@ -1,7 +1,9 @@
 """What the benchmark scripts share: running commands in turn, and Markdown tables of what they print."""
 
+import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,7 +16,15 @@ PROGRAM = str(HERE.parents[1] / "build" / "lockstep")
 Result = dict[str, Any]
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
 def run(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+    if shutil.which(command[0]) is None:
+        sys.exit(f"there is no program {command[0]}")
     process = subprocess.run(
         command, capture_output=True, text=True, check=False, env={**os.environ, **(environment or {})}
     )

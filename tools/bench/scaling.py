@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from runs import PROGRAM, bench, in_turn, median, print_header, print_row, ratio, run
+from runs import PROGRAM, bench, in_turn, median, positive, print_header, print_row, ratio, run
 
 
 def ranks(args: argparse.Namespace) -> None:
@@ -94,8 +94,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", help="all, unless some are named")
     parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each command")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps in a run")
+    parser.add_argument("--rounds", type=positive, default=3, help="runs of each command")
+    parser.add_argument("--steps", type=positive, default=3, help="timed steps in a run")
     parser.add_argument("--program", default=PROGRAM)
     args = parser.parse_args()
     if unknown := set(args.suites) - set(suites):
