@@ -126,7 +126,7 @@ class Words {
   static LOCKSTEP_ELEMENT Real widen(const Value* from) {
     if constexpr (kValuesALane == 2) {
       Real pairs;
-      std::memcpy(&pairs.raw, from, sizeof(pairs.raw));
+      std::memcpy(static_cast<void*>(&pairs.raw), from, sizeof(pairs.raw));
       return pairs;
     } else if constexpr (kType == DType::fp16) {
       return load_fp16(from);
