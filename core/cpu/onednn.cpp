@@ -29,7 +29,7 @@ class OneDnnProducts::Primitives {
  public:
   std::optional<int64_t> scratchpad_bytes(const ops::Matmul& op) {
     const Entry& entry = find(op);
-    if (entry.is_reference) return std::nullopt;
+    if (!entry.has_kernel) return std::nullopt;
     return static_cast<int64_t>(entry.description.scratchpad_desc().get_size());
   }
 
@@ -50,8 +50,8 @@ class OneDnnProducts::Primitives {
  private:
   struct Entry {
     dnnl::matmul::primitive_desc description;
-    bool is_reference = false;  ///< oneDNN's plain loops, far slower than ours
-    dnnl::matmul primitive;     ///< made at first use: a dry run needs only the description
+    bool has_kernel = false;  ///< oneDNN's plain loops, far slower than ours, do not count
+    dnnl::matmul primitive;   ///< made at first use: a dry run needs only the description
     std::unordered_map<int, dnnl::memory> arguments;
   };
   using Key = std::tuple<std::array<int64_t, 6>, std::array<DType, 2>, std::array<bool, 4>>;
@@ -63,10 +63,11 @@ class OneDnnProducts::Primitives {
     const auto known = entries_.find(key);
     if (known != entries_.end()) return known->second;
     const dnnl::matmul::primitive_desc description = describe_product(op);
-    const bool is_reference = std::string_view(description.impl_info_str()).starts_with("ref");
-    return entries_.emplace(key, Entry{description, is_reference}).first->second;
+    const bool has_kernel = description && !std::string_view(description.impl_info_str()).starts_with("ref");
+    return entries_.emplace(key, Entry{description, has_kernel}).first->second;
   }
 
+  /// Empty if oneDNN cannot do it on this processor.
   dnnl::matmul::primitive_desc describe_product(const ops::Matmul& op) const {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -79,9 +80,9 @@ class OneDnnProducts::Primitives {
     const dnnl::memory::desc b = describe(op.b, op.transpose_b);
     const dnnl::memory::desc bias = op.bias ? describe(op.bias.flat()) : dnnl::memory::desc();
 #if DNNL_VERSION_MAJOR >= 3
-    return {engine_, a, b, bias, describe(op.out), attributes};
+    return {engine_, a, b, bias, describe(op.out), attributes, /*allow_empty=*/true};
 #else
-    return {dnnl::matmul::desc(a, b, bias, describe(op.out)), attributes, engine_};
+    return {dnnl::matmul::desc(a, b, bias, describe(op.out)), attributes, engine_, /*allow_empty=*/true};
 #endif
   }
 

@@ -16,7 +16,7 @@ class OneDnnProducts {
   OneDnnProducts();
   ~OneDnnProducts();
 
-  /// Nothing for a product that oneDNN has only plain loops for.
+  /// Nothing for a product that oneDNN has no kernel for, such as one of bf16 without AVX-512.
   std::optional<int64_t> workspace_bytes(const ops::Matmul& op);
   void run(const ops::Matmul& op, const Tensor& workspace);
 

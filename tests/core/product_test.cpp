@@ -33,6 +33,7 @@ TEST(CpuProduct, TheThreadsChangeNoBit) {
 TEST(CpuProduct, OneDnnAgreesWithTheBackEnd) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(2);
   cpu::OneDnnProducts library;
+  int compared = 0;
   for (const DType dtype : {DType::fp32, DType::bf16}) {
     const Buffer values = backend->allocate({"test"}, dtype, 80, 80);
     std::vector<float> integers(values.size());
@@ -50,8 +51,10 @@ TEST(CpuProduct, OneDnnAgreesWithTheBackEnd) {
       op.out = outs[1];
       for (int repeat = 0; repeat < 2; ++repeat) backend->run(op);
       EXPECT_EQ(download_floats(*backend, outs[0]), download_floats(*backend, outs[1])) << "form " << form;
+      ++compared;
     }
   }
+  if (compared == 0) GTEST_SKIP() << "oneDNN has no kernel for this processor";
 }
 
 TEST(CpuProduct, AnUnknownInstructionSetIsRefusedWithTheKnownOnes) {

@@ -72,7 +72,7 @@ void onednn_product(benchmark::State& state) {
   const ops::Matmul op = linear_product(bench, state);
   cpu::OneDnnProducts library;
   const std::optional<int64_t> bytes = library.workspace_bytes(op);
-  if (!bytes) return state.SkipWithError("oneDNN has only plain loops for it on this processor");
+  if (!bytes) return state.SkipWithError("oneDNN has no kernel for it on this processor");
   const Tensor workspace = bench.zeros(1, *bytes, DType::byte);
   while (state.KeepRunning()) library.run(op, workspace);
 }
