@@ -22,6 +22,7 @@ from peers import (
     assert_same_logits,
     load,
     lockstep,
+    loss_of,
     small_model,
     train_in_pytorch,
 )
@@ -119,9 +120,13 @@ def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
     assert ours == tokenizer.decode(greedy, skip_special_tokens=True, clean_up_tokenization_spaces=False) + "\n"
 
     run = Run(folder, name, 2e-5, length=32)
-    theirs = train_in_pytorch(peer, run)
+    first_loss = loss_of(peer, run.samples(1)).item()
+    # On some processors, ten steps of GPT-2 in PyTorch's fp32 stray further than the tolerance from its own fp64.
+    theirs = train_in_pytorch(peer.double(), run)
     for layout, where in ((grid, "grid"), (ONE_RANK, "run")):
-        assert_follows(run.train(layout, where), theirs)
+        lines = run.train(layout, where)
+        assert lines[0]["loss"] == pytest.approx(first_loss, abs=1e-4)
+        assert_follows(lines, theirs)
     exported = run.export("exported")
     assert_same_logits(load(exported), run, IDS[:6])
     assert transformers.AutoTokenizer.from_pretrained(exported)(prompt) == tokenizer(prompt)
