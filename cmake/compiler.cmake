@@ -29,6 +29,9 @@ if(LOCKSTEP_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${LOCKSTEP_WARNINGS}>")
 
+# Whether a × b + c is rounded once or twice must not depend on the compiler or the processor: see docs/bitwise.md.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
+
 # Not every toolchain does it by itself, and CMake adds the GPU's driver to whatever uses NVRTC.
 add_link_options(LINKER:--as-needed)
 

@@ -30,6 +30,11 @@ Buffer Backend::zeros(MemoryLabel label, DType dtype, int64_t rows, int64_t cols
 void Backend::run(const Op& op) {
   heartbeat_->begin(name_of(op));
   check_operands(op);
+  if (const auto* matmul = is_bitwise_ ? std::get_if<ops::Matmul>(&op) : nullptr) {
+    require(is_real(matmul->a.dtype()) && matmul->epilogue == ops::Epilogue::none &&
+                (matmul->fixed_point || !matmul->transpose_a),
+            "a bitwise GEMM has real operands and no epilogue, and transposes a only in fixed point");
+  }
   const int64_t bytes = workspace_bytes(op);
   const Buffer workspace =
       bytes > 0 ? allocate({name_of(op), MemoryCategory::workspace}, DType::byte, 1, bytes) : Buffer();

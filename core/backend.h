@@ -34,6 +34,11 @@ class Backend {
   const DeviceInfo& info() const { return info_; }
   void set_logit_chunk_bytes(int64_t bytes) { info_.logit_chunk.bytes = bytes; }
   const MemoryStats& memory_stats() const { return pool_.stats(); }
+  /// For `run.bitwise`: from now on, an output element's bits depend only on the inputs that it is computed from, and
+  /// not on the op's other rows, columns, heads or sequences. GEMMs must then have real operands and no epilogue, and
+  /// may transpose a only in fixed point.
+  virtual void set_bitwise(bool is_on) { is_bitwise_ = is_on; }
+  bool is_bitwise() const { return is_bitwise_; }
   /// Every op reports progress to this heartbeat. The back end has a private one until `set_heartbeat` is called.
   Heartbeat& heartbeat() const { return *heartbeat_; }
   void set_heartbeat(std::shared_ptr<Heartbeat> heartbeat) { heartbeat_ = std::move(heartbeat); }
@@ -83,6 +88,7 @@ class Backend {
  private:
   DeviceInfo info_;
   MemoryPool pool_;
+  bool is_bitwise_ = false;
   OpObserver observer_;
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
 };

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "core/integer.h"
+#include "core/portable_math.h"
 
 namespace lockstep {
 
@@ -42,14 +42,14 @@ struct NormalGroup {
   static constexpr int kSize = 4;
   float values[kSize];
 
-  /// Box-Muller. It works in fp64 so that the maths libraries of different devices round to the same fp32.
+  /// Box-Muller. It works in fp64, so that a GPU, which fuses multiplications with additions, rounds to the same fp32.
   LOCKSTEP_PORTABLE NormalGroup(RandomKey key, int64_t group) {
     const philox4x32_ctr_t words = key.draw(group);
     for (int i = 0; i < kSize; i += 2) {
-      const double radius = sqrt(-2.0 * log((words.v[i] + 0.5) * 0x1p-32));
-      const double angle = words.v[i + 1] * (6.283185307179586 * 0x1p-32);
-      values[i] = static_cast<float>(radius * cos(angle));
-      values[i + 1] = static_cast<float>(radius * sin(angle));
+      const double radius = sqrt(-2.0 * portable::log((words.v[i] + 0.5) * 0x1p-32));
+      const portable::CosSin angle = portable::cos_sin_of_turns(words.v[i + 1] * 0x1p-32);
+      values[i] = static_cast<float>(radius * angle.cos);
+      values[i + 1] = static_cast<float>(radius * angle.sin);
     }
   }
 };

@@ -19,10 +19,17 @@ class ImaginaryMemory : public SystemMemory {
 }  // namespace
 
 ShapeBackend::ShapeBackend(Backend& model)
-    : ShapeBackend(model.info(), [&model](const Op& op) { return model.workspace_bytes(op); }) {}
+    : ShapeBackend(model.info(), [&model](const Op& op) { return model.workspace_bytes(op); }) {
+  model_ = &model;
+}
 
 ShapeBackend::ShapeBackend(DeviceInfo info, std::function<int64_t(const Op&)> workspace_bytes)
     : Backend(std::move(info), std::make_unique<ImaginaryMemory>()), workspace_bytes_(std::move(workspace_bytes)) {}
+
+void ShapeBackend::set_bitwise(bool is_on) {
+  Backend::set_bitwise(is_on);
+  if (model_ != nullptr) model_->set_bitwise(is_on);
+}
 
 void ShapeBackend::download(const Tensor& from, void* to) { std::memset(to, 0, from.bytes()); }
 

@@ -58,6 +58,8 @@ struct ModelContext {
   Buffer activation(std::string_view name, int64_t tokens, int64_t channels) const {
     return backend.allocate({name}, dtype, tokens, channels);
   }
+  /// Whether the run is `run.bitwise`, in which no sum may depend on the layout; see docs/bitwise.md.
+  bool is_bitwise() const { return backend.is_bitwise(); }
   /// Whether the base model's weights are frozen, because LoRA adapters train instead.
   bool is_frozen() const { return static_cast<bool>(spec.lora); }
   /// The parameter group in which the base model's weights are declared.
@@ -68,6 +70,8 @@ struct ModelContext {
   Copies on_the_residual() const { return {groups.tensor.get(), sequence_parallel}; }
   /// For a replicated parameter whose gradient is always partial, and so always all-reduced over the tensor group.
   Copies summed_over_tensor_ranks() const { return {groups.tensor.get(), true}; }
+  /// For the LoRA factor that every tensor rank holds whole. A bitwise run gives each rank its whole gradient.
+  Copies replicated_factor() const { return {groups.tensor.get(), !is_bitwise()}; }
 };
 
 /// When weight gradients are computed: `now`, inside `backward_input`, whose collectives they can then hide, or

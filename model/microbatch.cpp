@@ -1,6 +1,7 @@
 #include "model/microbatch.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -36,6 +37,12 @@ int64_t chunk_count(const ModelContext& context, int64_t tokens, const Microbatc
 
 }  // namespace
 
+ops::Leaves leaves_for(const ModelSpec& spec, int64_t seq_length) {
+  constexpr int64_t kMultiple = 32;  // the depth that the GEMMs take at a time
+  const int64_t run = seq_length / std::gcd(seq_length, spec.num_attention_heads);
+  return {run, std::min(run, round_up(ceil_div(run, ceil_div(run, ops::kLongestLeaf)), kMultiple))};
+}
+
 Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Use& use)
     : ids_(context.backend.allocate({"token ids"}, DType::int32, 4, batch.size())),
       starts_(context.backend.allocate({"document starts"}, DType::int32, 1, batch.size() + 1)),
@@ -48,7 +55,8 @@ Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Us
       chunks_(chunk_count(context, held_.size(), use)),
       residual_tokens_(residual_tokens(context, batch, use)),
       first_residual_token_(held_.begin + (residual_range(context, batch, use).begin - held_.begin) / chunks_),
-      shows_residual_(is_split_by_sequence() || context.groups.grid.tensor().is_first()) {
+      shows_residual_(is_split_by_sequence() || context.groups.grid.tensor().is_first()),
+      leaves_(leaves_for(context.spec, batch.seq_length)) {
   std::vector<int32_t> ids;  // one copy to the device, not four
   for (const auto* values : {&batch.tokens, &batch.labels, &batch.positions, &batch.first_visible})
     ids.insert(ids.end(), values->begin(), values->end());

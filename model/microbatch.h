@@ -13,6 +13,11 @@ namespace lockstep {
 
 enum class DropoutSite : std::uint8_t { embedding, attention_weights, attention_output, mlp_output };
 
+/// The leaves of samples of this length, which follow from the model and the length alone. The context ranks must
+/// divide the heads, and a microbatch's tokens. So however many they are, each has whole runs of this many tokens:
+/// seq_length / gcd(seq_length, heads).
+ops::Leaves leaves_for(const ModelSpec& spec, int64_t seq_length);
+
 /// One microbatch on the device.
 ///
 /// Its tokens, all samples laid end to end, are cut into equal ranges among the context ranks; only attention needs
@@ -65,6 +70,9 @@ class Microbatch {
   /// The rows of one chunk, among this context rank's tokens.
   Range chunk(int64_t index) const { return even_part(size(), chunks_, index); }
 
+  /// The leaves in which a bitwise run sums a weight's gradient over these tokens.
+  ops::Leaves leaves() const { return leaves_; }
+
   /// The position ids of the residual's rows, int32 [1, tokens / sp]. Only for a model with learned positions.
   Tensor residual_positions() const;
   /// Where the residual's rows lie among the tokens, so that a dropout mask does not depend on the layout.
@@ -102,6 +110,7 @@ class Microbatch {
   int64_t residual_tokens_;
   int64_t first_residual_token_;  ///< the index in the whole microbatch of the residual's first row
   bool shows_residual_;
+  ops::Leaves leaves_;
 };
 
 }  // namespace lockstep

@@ -66,7 +66,7 @@ Buffer TransformerLayer::backward_input(Buffer d_y, const Microbatch& batch, Sav
   if (when == WeightGradients::now) saved.mlp = {};
   // The norm's kernel also adds the residual's gradient, and sums the gradient of the down projection's bias.
   Buffer d_middle = mlp_norm_.backward(saved.mlp_norm, std::move(d_normed), saved.d_mlp.residual,
-                                       {saved.d_mlp.branch(), mlp_.down().bias_gradient()});
+                                       {mlp_.down().bias_slot(), saved.d_mlp.branch()});
   saved.mlp_norm.input.reset();
   if (!mlp_.down().needs_gradient(saved.mlp.down)) saved.d_mlp = {};
 
@@ -76,7 +76,7 @@ Buffer TransformerLayer::backward_input(Buffer d_y, const Microbatch& batch, Sav
   d_normed =
       attention_.backward_input(saved.attention_norm.output, saved.d_attention.branch(), batch, saved.attention, when);
   Buffer d_x = attention_norm_.backward(saved.attention_norm, std::move(d_normed), saved.d_attention.residual,
-                                        {saved.d_attention.branch(), output.bias_gradient()});
+                                        {output.bias_slot(), saved.d_attention.branch()});
   saved.attention_norm.input.reset();
   if (!output.needs_gradient(saved.attention.output_projection)) saved.d_attention = {};
   return d_x;

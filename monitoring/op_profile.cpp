@@ -24,10 +24,10 @@ Tensor main_operand(const Kind& op) {
     return op.shard.logits;
   else if constexpr (requires { op.gradients; })
     return op.gradients;
-  else if constexpr (requires { op.x; })
-    return op.x;
   else if constexpr (requires { op.in; })
     return op.in;
+  else if constexpr (requires { op.x; })
+    return op.x;
   else if constexpr (requires { op.d_out; })
     return op.d_out;
   else if constexpr (requires { op.out; })

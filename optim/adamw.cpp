@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/portable_math.h"
 
 namespace lockstep {
 namespace {
@@ -45,8 +46,8 @@ ops::AdamCoefficients AdamW::coefficients(double lr) const {
   const auto t = static_cast<double>(updates_ + 1);
   return {.one_minus_beta1 = static_cast<float>(1 - settings_.beta1),
           .one_minus_beta2 = static_cast<float>(1 - settings_.beta2),
-          .step_size = static_cast<float>(lr / (1 - std::pow(settings_.beta1, t))),
-          .variance_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(settings_.beta2, t))),
+          .step_size = static_cast<float>(lr / (1 - portable::pow(settings_.beta1, t))),
+          .variance_correction = static_cast<float>(1 / std::sqrt(1 - portable::pow(settings_.beta2, t))),
           .epsilon = static_cast<float>(settings_.epsilon),
           .decay_factor = static_cast<float>(1 - lr * settings_.weight_decay)};
 }

@@ -7,9 +7,9 @@ namespace lockstep {
 GlobalNormClipper::GlobalNormClipper(const ParameterTable& table, const OwnedSegments& segments, Communicator& group,
                                      int64_t most_ranges, const ClipSettings& settings)
     : table_(table),
+      settings_(settings),
       segments_(segments),
       group_(group),
-      settings_(settings),
       range_norms_(table.backend().zeros({"gradient norms", MemoryCategory::communication}, DType::fp64,
                                          group.size() * most_ranges, ops::NormPart::kFields)),
       chunk_norms_(table.backend().allocate({"gradient norms by chunk", MemoryCategory::workspace}, DType::fp64,
@@ -39,6 +39,38 @@ GradientClipper::ParameterNorms GlobalNormClipper::last_norms() const {
     for (int64_t i = 0; i < count; ++i) part = ops::join_parts(part, *next++, settings_.norm_type);
   }
   return norms;
+}
+
+ops::NormPart GlobalNormClipper::last_whole() const {
+  std::vector<ops::NormPart> parts(range_norms_.rows());
+  table_.backend().download(range_norms_, parts.data());
+  ops::NormPart whole{};
+  for (const ops::NormPart& part : parts) whole = ops::join_parts(whole, part, settings_.norm_type);
+  return whole;
+}
+
+ExactNormClipper::ExactNormClipper(const ParameterTable& table, const OwnedSegments& segments, Communicator& group,
+                                   int64_t most_ranges, const ClipSettings& settings, World& world)
+    : GlobalNormClipper(table, segments, group, most_ranges, settings),
+      world_(world),
+      blocks_(table.counted_blocks()),
+      sum_(table.backend(), 1) {}
+
+void ExactNormClipper::compute_factor(double loss_scale, const Tensor& result) {
+  // The ordinary pass finds what no order changes: the largest gradient, the zeros, and whether all are finite.
+  GlobalNormClipper::compute_factor(loss_scale, result);
+  ops::NormPart whole = last_whole();
+  const double p = settings_.norm_type;
+  if (std::isinf(p) || !std::isfinite(whole.sum)) return;
+
+  const ops::Term term = p == 2 ? ops::Term::square : p == 1 ? ops::Term::magnitude : ops::Term::power;
+  if (term != ops::Term::power || whole.max == 0) whole.max = 1;
+  sum_.clear();
+  for (const Block& block : blocks_)
+    table_.backend().run(ops::AddExactly{table_.gradients().at(block.flat()), sum_[0], term, p, whole.max});
+  whole.sum = sum_.totals(world_).front();
+  const ops::ClipResult exact = ops::clip_result(&whole, 1, p, settings_.max_norm, loss_scale);
+  table_.backend().upload(&exact, result);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "optim/segments.h"
+#include "parallel/exact_sums.h"
 
 namespace lockstep {
 
@@ -40,13 +41,33 @@ class GlobalNormClipper : public GradientClipper {
   void compute_factor(double loss_scale, const Tensor& result) override;
   ParameterNorms last_norms() const override;
 
- private:
+ protected:
+  /// What the last `compute_factor` found, over the whole model. Waits for the device.
+  ops::NormPart last_whole() const;
+
   const ParameterTable& table_;
+  ClipSettings settings_;
+
+ private:
   const OwnedSegments& segments_;
   Communicator& group_;
-  ClipSettings settings_;
   Buffer range_norms_;  ///< an ops::NormPart for each range of each rank
   Buffer chunk_norms_;  ///< an ops::NormPart for each of this rank's chunks
+};
+
+/// The same clipping for a bitwise run: the norm's sum is made exactly, so the shards' boundaries change no bit. It
+/// waits for the device, and is collective over the world.
+class ExactNormClipper : public GlobalNormClipper {
+ public:
+  ExactNormClipper(const ParameterTable& table, const OwnedSegments& segments, Communicator& group, int64_t most_ranges,
+                   const ClipSettings& settings, World& world);
+
+  void compute_factor(double loss_scale, const Tensor& result) override;
+
+ private:
+  World& world_;
+  std::vector<Block> blocks_;
+  ExactSums sum_;
 };
 
 }  // namespace lockstep

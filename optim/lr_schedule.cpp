@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
+
+#include "core/portable_math.h"
 
 namespace lockstep {
 
@@ -18,7 +19,8 @@ double LrSchedule::at(int64_t step) const {
   const int64_t start = style == DecayStyle::wsd ? std::max(warmup_steps, decay_end - wsd_decay_steps) : warmup_steps;
   if (step <= start) return peak;
   const double progress = ratio(step - start, decay_end - start);
-  const double left = style == DecayStyle::cosine ? 0.5 * (1 + std::cos(std::numbers::pi * progress)) : 1 - progress;
+  const double left =
+      style == DecayStyle::cosine ? 0.5 * (1 + portable::cos_sin_of_turns(progress / 2).cos) : 1 - progress;
   return floor + (peak - floor) * left;
 }
 

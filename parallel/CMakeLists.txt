@@ -1,9 +1,10 @@
 lockstep_layer(parallel
-  SOURCES grid.cpp groups.cpp launcher.cpp shape_world.cpp timed_communicator.cpp timeline.cpp world.cpp
+  SOURCES exact_sums.cpp grid.cpp groups.cpp launcher.cpp shape_world.cpp timed_communicator.cpp timeline.cpp world.cpp
           gpu/collective_proof.cpp gpu/gpu_world.cpp gpu/serial_communicator.cpp gpu/staged_communicator.cpp
           mpi/mpi_communicator.cpp mpi/mpi_handles.cpp mpi/mpi_progress.cpp mpi/mpi_world.cpp
           pipeline/executor.cpp pipeline/schedule.cpp pipeline/schedule_check.cpp pipeline/schedule_timing.cpp
-          sharding/gradient_reducer.cpp sharding/parameters.cpp sharding/weight_gatherer.cpp
+          sharding/fixed_point_gradients.cpp sharding/gradient_reducer.cpp sharding/parameters.cpp
+          sharding/weight_gatherer.cpp
   USES core
   PRIVATE MPI::MPI_CXX)
 

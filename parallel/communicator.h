@@ -27,6 +27,7 @@ struct GroupUse {
   bool all_reduce = false;
   bool reduce_scatter = false;
   bool all_gather = false;
+  bool sums_integers = false;  ///< its reductions also take int64
   Exchange exchange = Exchange::none;
   int64_t typical_bytes = 0;  ///< the usual size of a tensor in the group's collectives
 };
@@ -48,7 +49,7 @@ class Communicator {
   /// The group's ranks as text for messages, in the world's numbering: "ranks 0 and 4".
   const std::string& members() const { return members_; }
 
-  /// In-place all-reduce (sum) of a floating-point tensor. Every member gets the same bits, and so does every run.
+  /// In-place all-reduce (sum) of a real or int64 tensor. Every member gets the same bits, and so does every run.
   virtual Ticket start_all_reduce(const Tensor& tensor) = 0;
   /// In-place reduce-scatter. `tensor` is size() equal parts: rank r gets the sum of part r, and its other parts become
   /// undefined.

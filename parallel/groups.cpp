@@ -52,26 +52,39 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
   const Axis p = grid.pipeline();
   const std::vector<int> stages = grid.ranks_in(own(t), own(r), all(p));
   const bool zero = options.shards_optimizer;
+  const bool bitwise = options.is_bitwise;
+  const GroupUse::Exchange gathers = bitwise ? all_to_all : none;
   const int64_t activations = options.activation_bytes;
   const int64_t gradients = options.weight_gradient_bytes;
 
   // A reduce-scatter runs on the all-gather's ring, so checking it at start-up costs no NCCL buffers, even without
   // sequence parallelism.
   tensor = connect(grid.ranks_in(all(t), own(r), own(p)), {"tensor", Phase::tensor_comm},
-                   {.all_reduce = true, .reduce_scatter = true, .all_gather = true, .typical_bytes = activations});
+                   {.all_reduce = true,
+                    .reduce_scatter = true,
+                    .all_gather = true,
+                    .sums_integers = bitwise,
+                    .exchange = gathers,
+                    .typical_bytes = activations});
   context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
                     {.exchange = all_to_all, .typical_bytes = activations});
   replicas = connect(grid.ranks_in(own(t), all(r), own(p)), {"replicas", Phase::gradient_sums, Phase::weight_gathers},
-                     {.all_reduce = !zero, .reduce_scatter = zero, .all_gather = zero, .typical_bytes = gradients});
+                     {.all_reduce = !zero,
+                      .reduce_scatter = zero,
+                      .all_gather = zero,
+                      .sums_integers = bitwise,
+                      .typical_bytes = gradients});
   pipeline = connect(stages, {"pipeline", Phase::pipeline_comm},
                      {.exchange = options.has_virtual_stages ? ring : neighbours, .typical_bytes = activations});
   optimizer = connect(grid.ranks_in(all(t), zero ? all(r) : own(r), all(p)), {"gradient norm", Phase::agreement},
                       {.all_gather = true});
   kv_head = connect(grid.ranks_in(around(t, std::max<int64_t>(t.size / options.kv_heads, 1)), own(r), own(p)),
-                    {"KV head", Phase::gradient_sums}, {.all_reduce = true, .typical_bytes = gradients});
+                    {"KV head", Phase::gradient_sums},
+                    {.all_reduce = true, .sums_integers = bitwise, .exchange = gathers, .typical_bytes = gradients});
   const bool shares_embedding = options.ties_embeddings && p.is_first() != p.is_last();
   ends = connect(shares_embedding ? std::vector{stages.front(), stages.back()} : std::vector{world.rank()},
-                 {"tied embedding", Phase::gradient_sums}, {.all_reduce = true, .typical_bytes = gradients});
+                 {"tied embedding", Phase::gradient_sums},
+                 {.all_reduce = true, .sums_integers = bitwise, .typical_bytes = gradients});
 }
 
 }  // namespace lockstep

@@ -15,7 +15,8 @@ endif()
 
 add_library(test_files STATIC support/files.cpp)
 target_link_libraries(test_files PUBLIC lockstep_core GTest::gtest nlohmann_json::nlohmann_json)
-add_library(test_support STATIC support/monitor_check.cpp support/numbers.cpp support/oracle.cpp support/rig.cpp support/targets.cpp)
+add_library(test_support STATIC support/monitor_check.cpp support/numbers.cpp support/oracle.cpp support/rig.cpp
+  support/same_bits.cpp support/targets.cpp)
 target_link_libraries(test_support PUBLIC lockstep_training test_files)
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -42,15 +43,15 @@ endfunction()
 
 # These two suites run on the real back ends and on the emulated one.
 add_library(op_suite OBJECT
-  core/ops/attention_test.cpp core/ops/fusion_test.cpp core/ops/linear_test.cpp core/ops/loss_test.cpp
-  core/ops/model_test.cpp core/ops/op_test.cpp core/ops/optimizer_test.cpp core/ops/residual_test.cpp)
+  core/ops/attention_test.cpp core/ops/bitwise_test.cpp core/ops/fusion_test.cpp core/ops/linear_test.cpp
+  core/ops/loss_test.cpp core/ops/model_test.cpp core/ops/op_test.cpp core/ops/optimizer_test.cpp core/ops/residual_test.cpp)
 add_library(gpu_layout_suite OBJECT training/gpu_mpi_test.cpp)
 add_library(mpi_main OBJECT support/mpi_main.cpp)
 target_link_libraries(mpi_main PUBLIC test_support MPI::MPI_CXX)
 target_link_libraries(op_suite PUBLIC test_support)
 target_link_libraries(gpu_layout_suite PUBLIC test_support)
 
-lockstep_test_program(op_tests support/real_targets.cpp)
+lockstep_test_program(op_tests core/ops/digest_test.cpp support/real_targets.cpp)
 target_link_libraries(op_tests PRIVATE op_suite)
 gtest_discover_tests(op_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -*/cuda_*
   PROPERTIES ENVIRONMENT GOMP_SPINCOUNT=5000) # as the program sets it, or threads spin on the cores of other tests
@@ -67,13 +68,14 @@ add_custom_target(reader_tests DEPENDS text_tests) # with the fuzzers' replays, 
 
 lockstep_test_program(unit_tests
   core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/model_folder_test.cpp core/gemm_test.cpp
-  core/random_test.cpp core/safetensors_test.cpp
+  core/portable_math_test.cpp core/random_test.cpp core/safetensors_test.cpp
   data/blend_test.cpp data/masks_test.cpp data/sampler_test.cpp
   model/hugging_face_test.cpp
   monitoring/console_test.cpp monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/monitors_test.cpp
   monitoring/report_test.cpp monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
   parallel/launcher_test.cpp parallel/schedule_test.cpp parallel/timeline_test.cpp
+  training/bitwise_test.cpp
   training/checkpoint_test.cpp training/config_test.cpp training/divergence_test.cpp training/frozen_head_test.cpp
   training/generation_test.cpp training/host_memory_test.cpp training/lora_test.cpp training/peak_test.cpp
   training/plan_test.cpp training/precision_test.cpp training/random_batches_test.cpp training/trainer_test.cpp
@@ -93,7 +95,7 @@ if(TARGET lockstep_cudnn_graph) # a program of its own, since no test that loads
 endif()
 
 lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp
-  training/layout_mpi_test.cpp training/monitors_mpi_test.cpp
+  training/bitwise_mpi_test.cpp training/layout_mpi_test.cpp training/monitors_mpi_test.cpp
   training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp
   monitoring/timing_mpi_test.cpp)
 target_link_libraries(mpi_tests PRIVATE gpu_layout_suite mpi_main MPI::MPI_CXX)
@@ -104,6 +106,7 @@ target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
 lockstep_test_program(program_tests
+  tools/bitwise_test.cpp
   tools/cluster_test.cpp tools/damage_test.cpp tools/dataset_test.cpp tools/every_key_test.cpp tools/export_test.cpp
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp
@@ -147,7 +150,7 @@ lockstep_job_test(two_hosts 300 2 ${CMAKE_CURRENT_SOURCE_DIR}/tools/two-hosts $<
 foreach(target op_suite test_support) # but these work out fp64 references, and compare whole models
   target_compile_options(${target} PRIVATE -O1)
 endforeach()
-lockstep_unify(test_support op_suite text_tests unit_tests mpi_tests program_tests)
+lockstep_unify(test_support op_suite op_tests text_tests unit_tests mpi_tests program_tests)
 
 add_subdirectory(fuzz)
 if(LOCKSTEP_CUDA)

@@ -9,19 +9,19 @@ configure_file(plan/profiles.cpp.in plan/profiles.cpp @ONLY)
 lockstep_layer(training
   SOURCES batch_totals.cpp evaluation.cpp flops_counter.cpp generation.cpp loop.cpp model_shard.cpp stage_runner.cpp
           train.cpp trainer.cpp
-          checkpoint/contents.cpp checkpoint/fp8_state.cpp checkpoint/manifest.cpp checkpoint/reader.cpp
-          checkpoint/replica_check.cpp checkpoint/retention.cpp checkpoint/saver.cpp checkpoint/search.cpp
-          checkpoint/shards.cpp checkpoint/standing.cpp checkpoint/store.cpp
+          checkpoint/contents.cpp checkpoint/digest.cpp checkpoint/fp8_state.cpp checkpoint/manifest.cpp
+          checkpoint/reader.cpp checkpoint/replica_check.cpp checkpoint/retention.cpp checkpoint/saver.cpp
+          checkpoint/search.cpp checkpoint/shards.cpp checkpoint/standing.cpp checkpoint/store.cpp
           commands/benchmark.cpp commands/comparison.cpp commands/evaluate.cpp commands/export.cpp
-          commands/export_folder.cpp commands/save_benchmark.cpp commands/verification.cpp
+          commands/export_folder.cpp commands/replay.cpp commands/save_benchmark.cpp commands/verification.cpp
           config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/parse.cpp
           config/resolve.cpp config/schema.cpp config/yaml.cpp config/yaml_hints.cpp
           control/output_relay.cpp control/resume_command.cpp control/run_files.cpp control/run_folder.cpp
           control/run_lock.cpp control/status.cpp control/stop.cpp control/supervisor.cpp control/watchdog.cpp
           data/batch_text.cpp data/continuity.cpp data/datasets.cpp data/example_formats.cpp data/first_reading.cpp
           data/identity.cpp data/random_batches.cpp data/remark_text.cpp data/run_data.cpp
-          device/attention_path.cpp device/device.cpp device/gpu_proof.cpp device/gpu_setup.cpp device/peak.cpp
-          device/proof_step.cpp
+          device/attention_path.cpp device/bitwise_proof.cpp device/device.cpp device/gpu_proof.cpp
+          device/gpu_setup.cpp device/peak.cpp device/proof_step.cpp
           monitors/alerts.cpp monitors/divergence.cpp monitors/loss_basis.cpp monitors/monitors.cpp
           monitors/reporter.cpp
           plan/admission.cpp plan/costs.cpp plan/dry_run.cpp plan/estimate.cpp plan/hardware.cpp plan/headroom.cpp

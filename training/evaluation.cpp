@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "parallel/exact_sums.h"
+
 namespace lockstep {
 namespace {
 
@@ -25,13 +27,21 @@ LossTotal evaluate_batch(RankContext& rank, ModelShard& model, std::span<const B
   std::vector<Batch> padded;
   if (model.parameters().zero_stage() == 3) batches = padded = padded_with_dummies(rank, batches);
 
-  const Buffer loss_sum = rank.backend.zeros({"loss"}, DType::fp64, 1, 1);
-  const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& batch) {
-    head.cross_entropy(std::move(x), batch, loss_sum);
-    return Buffer();
+  const auto add_losses_to = [&](const Tensor& loss_sum) {
+    const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& batch) {
+      head.cross_entropy(std::move(x), batch, loss_sum);
+      return Buffer();
+    };
+    model.run(ScheduleKind::forward_only, batches, {use, at_head});
   };
-  model.run(ScheduleKind::forward_only, batches, {use, at_head});
+  if (rank.config.run.bitwise) {
+    const ExactSums exact(rank.backend, 1);
+    add_losses_to(exact[0]);
+    return {exact.totals(rank.world).front(), totals.targets};
+  }
 
+  const Buffer loss_sum = rank.backend.zeros({"loss"}, DType::fp64, 1, 1);
+  add_losses_to(loss_sum);
   std::array<double, 1> sum{};
   rank.backend.download(loss_sum, sum.data());
   if (!rank.grid.tensor().is_first()) sum[0] = 0;  // every tensor-parallel rank has the same loss

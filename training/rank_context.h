@@ -16,7 +16,9 @@ struct RankContext {
         world(all_ranks),
         backend(device),
         grid(make_grid(config, world.place())),
-        timeline(backend) {}
+        timeline(backend) {
+    backend.set_bitwise(config.run.bitwise);
+  }
   RankContext(const RankContext&) = delete;
   RankContext& operator=(const RankContext&) = delete;
 

@@ -1,7 +1,6 @@
 #include "training/trainer.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -16,6 +15,7 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kLossScaleState = "loss_scale";
+constexpr const char* kFixedPointState = "fixed_point.exponents";
 
 /// An upper bound on the number of flat-buffer ranges that any rank owns, computed without a collective. Under ZeRO a
 /// rank owns one range of each sharding unit. The units are the layers of the fullest pipeline rank, two for the
@@ -33,6 +33,24 @@ Fp8Recipe fp8_recipe(const Config& config, const ParameterTable& table) {
   return recipe;
 }
 
+std::unique_ptr<GradientClipper> make_clipper(RankContext& rank, const ModelShard& model,
+                                              const OwnedSegments& segments) {
+  Communicator& group = *model.groups().optimizer;
+  const int64_t ranges = max_owned_ranges(rank.config);
+  const ClipSettings& settings = rank.config.optimizer.clipping;
+  if (!rank.config.run.bitwise)
+    return std::make_unique<GlobalNormClipper>(model.parameters(), segments, group, ranges, settings);
+  return std::make_unique<ExactNormClipper>(model.parameters(), segments, group, ranges, settings, rank.world);
+}
+
+FixedPointGradients::TermCounts term_counts(const ModelSpec& spec, const BatchTotals& batch) {
+  const auto samples = std::max<int64_t>(std::llround(batch.samples), 1);
+  const auto length = std::max<int64_t>(std::llround(batch.tokens) / samples, 1);
+  // QK norm has one gain for all heads.
+  return {.leaves = samples * leaves_for(spec, length).count(length),
+          .rows = samples * length * (spec.qk_layernorm ? spec.num_attention_heads : 1)};
+}
+
 }  // namespace
 
 Trainer::Trainer(RankContext& rank, Weights weights)
@@ -41,13 +59,16 @@ Trainer::Trainer(RankContext& rank, Weights weights)
       objective_(std::make_unique<CrossEntropyObjective>()),
       reducer_(parameters(), *model_.groups().replicas, rank.config.parallel.ddp_bucket_size),
       segments_(parameters()),
-      clipper_(std::make_unique<GlobalNormClipper>(parameters(), segments_, *model_.groups().optimizer,
-                                                   max_owned_ranges(rank.config), rank.config.optimizer.clipping)),
+      clipper_(make_clipper(rank, model_, segments_)),
       optimizer_(std::make_unique<AdamW>(parameters(), segments_, rank.config.optimizer.adamw)),
       results_(rank.backend.zeros({"step results"}, DType::fp64, 1,
                                   1 + ops::ClipResult::kFields + std::ssize(segments_.ranges()))) {
   const Config& config = rank.config;
   parameters().allocate_gradients();
+  if (config.run.bitwise) {
+    bitwise_.emplace(
+        Bitwise{{parameters(), model_.inventory().parameters}, {rank.backend, kTotals}, parameters().counted_blocks()});
+  }
   if (weights == Weights::random) {
     parameters().draw_frozen_weights(init_key(config.run.seed));
     parameters().draw_weights(init_key(config.run.seed));
@@ -61,11 +82,15 @@ Trainer::Trainer(RankContext& rank, Weights weights)
 
 BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer) {
   const BatchTotals batch = count_global_batch(rank_, model_.inventory(), batches);
-  forward_backward(batches, batch, step, observer);
-  // Finish the data-parallel all-reduce of the gradients (with ZeRO, a reduce-scatter), which began during the backward
-  // pass. Then all-reduce the partial sums of parameters that have copies, such as a tied embedding. Together, that is
-  // Megatron's finalize_model_grads.
-  reducer_.finish();
+  // A bitwise run repeats the passes in the rare step whose gradients do not suit the quanta of its fixed-point sums.
+  do {
+    if (bitwise_) bitwise_->gradients.begin(term_counts(rank_.config.model, batch));
+    forward_backward(batches, batch, step, std::exchange(observer, nullptr));
+    // Finish the data-parallel all-reduce of the gradients (with ZeRO, a reduce-scatter), which began during the
+    // backward pass. Then all-reduce the partial sums of parameters that have copies, such as a tied embedding.
+    // Together, that is Megatron's finalize_model_grads.
+    reducer_.finish();
+  } while (bitwise_ && !bitwise_->gradients.finish(rank_.world));
   return batch;
 }
 
@@ -111,19 +136,29 @@ void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals
   if (fp8_) fp8_->forget_weights();  // the update will make the cached FP8 weights stale
 }
 
-void Trainer::all_reduce_results(std::span<const double> values, StepResult& result) {
-  const ops::ClipResult clip{values[1], values[2], values[3]};
+std::vector<double> Trainer::total_loss_and_squares(std::span<const double> values) {
+  if (bitwise_) {
+    const Tensor squares = bitwise_->totals[kWeightSquares];
+    rank_.backend.run(ops::Zero{squares});
+    for (const Block& block : bitwise_->counted_blocks)
+      rank_.backend.run(ops::AddExactly{parameters().weights().at(block.flat()), squares, ops::Term::square});
+    return bitwise_->totals.totals(rank_.world);
+  }
   const double own_squares = std::accumulate(values.begin() + 1 + ops::ClipResult::kFields, values.end(), 0.0);
-
   // Count everything once in the all-reduce: tensor-parallel ranks all have the same loss, and without ZeRO the
   // data-parallel replicas all have the same weights.
   const bool counts_weights = parameters().zero_stage() > 0 || rank_.grid.replicas().is_first();
-  std::array sums = {rank_.grid.tensor().is_first() ? values[0] : 0.0, counts_weights ? own_squares : 0.0};
+  std::vector sums = {rank_.grid.tensor().is_first() ? values[0] : 0.0, counts_weights ? own_squares : 0.0};
   rank_.world.sum(sums);
+  return sums;
+}
 
+void Trainer::all_reduce_results(std::span<const double> values, StepResult& result) {
+  const ops::ClipResult clip{values[1], values[2], values[3]};
+  const std::vector<double> sums = total_loss_and_squares(values);
   const double terms = objective_->count_terms(result.batch);
-  result.loss = sums[0] / terms;
-  result.param_norm = std::sqrt(sums[1]);
+  result.loss = sums[kLoss] / terms;
+  result.param_norm = std::sqrt(sums[kWeightSquares]);
   result.applied = terms > 0 && ops::is_usable_norm(clip.norm);
   result.grad_norm = clip.norm;
   result.num_zeros = static_cast<int64_t>(clip.zeros);
@@ -155,6 +190,7 @@ NamedState Trainer::named_state() {
                               static_cast<double>(scaler_.overflows)};
   }
   if (const Fp8Scaling* scaling = delayed_scaling()) state.merge(fp8_named_state(*scaling, rank_.config, rank_.world));
+  if (bitwise_) state[kFixedPointState] = bitwise_->gradients.state();
   return state;
 }
 
@@ -162,7 +198,10 @@ void Trainer::load(const Checkpoint& checkpoint) {
   together(rank_.world, [&] {
     for (const StateBuffer& buffer : state_buffers()) checkpoint.load(parameters(), buffer);
     const NamedState& state = checkpoint.manifest().state;
-    with_context(checkpoint.folder().string(), [&] { optimizer_->load_named_state(state); });
+    with_context(checkpoint.folder().string(), [&] {
+      optimizer_->load_named_state(state);
+      if (bitwise_ && state.contains(kFixedPointState)) bitwise_->gradients.set_state(state.at(kFixedPointState));
+    });
     // A checkpoint from another precision or FP8 recipe may have no loss scale and no amax history.
     if (scales_loss() && state.contains(kLossScaleState)) {
       const std::vector<double>& saved = state.at(kLossScaleState);

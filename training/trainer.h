@@ -5,6 +5,7 @@
 
 #include "optim/gradient_clipper.h"
 #include "optim/optimizer.h"
+#include "parallel/sharding/fixed_point_gradients.h"
 #include "parallel/sharding/gradient_reducer.h"
 #include "training/model_shard.h"
 #include "training/objectives/objective.h"
@@ -55,21 +56,33 @@ class Trainer {
 
   /// The master weights and the optimizer's moments. With `named_state` they are the trainer's whole state.
   std::vector<StateBuffer> state_buffers() const;
-  /// The optimizer's count of updates, fp16's loss scale and FP8's amax history. Collective over all ranks.
+  /// The optimizer's count of updates, fp16's loss scale, FP8's amax history and a bitwise run's quanta. Collective
+  /// over all ranks.
   NamedState named_state();
   void load(const Checkpoint& checkpoint);
 
   /// The factor by which the gradients are scaled until the next update; 1 except in fp16.
   double loss_scale() const { return scaler_.scale; }
+  void set_loss_scale(double scale) { scaler_.scale = scale; }
   ModelShard& model() { return model_; }
   ParameterTable& parameters() const { return model_.parameters(); }
   const GradientClipper& clipper() const { return *clipper_; }
 
  private:
+  /// What only a bitwise run has.
+  struct Bitwise {
+    FixedPointGradients gradients;
+    ExactSums totals;
+    std::vector<Block> counted_blocks;
+  };
+  enum Total : std::uint8_t { kLoss, kWeightSquares, kTotals };
+
   void forward_backward(std::span<const Batch> batches, const BatchTotals& batch, int64_t step,
                         ActivationObserver* observer);
   /// Turns this rank's `values` of `results_` into the whole model's loss and norms. Collective over the world.
   void all_reduce_results(std::span<const double> values, StepResult& result);
+  /// The sums of the losses and of the squared weights, in that order. Collective over the world.
+  std::vector<double> total_loss_and_squares(std::span<const double> values);
   /// Updates fp16's dynamic loss scale, and the scales of FP8's delayed scaling.
   void update_scales(StepResult& result);
 
@@ -78,7 +91,7 @@ class Trainer {
   Fp8Scaling* delayed_scaling() { return fp8_ ? fp8_->delayed_scaling() : nullptr; }
 
   // The parts of `results_`.
-  Tensor loss_sum() const { return results_.slice_cols(0, 1); }
+  Tensor loss_sum() const { return bitwise_ ? bitwise_->totals[kLoss] : results_.slice_cols(0, 1); }
   Tensor clip_result() const { return results_.slice_cols(1, ops::ClipResult::kFields); }
   Tensor weight_squares() const {
     return results_.slice_cols(1 + ops::ClipResult::kFields, std::ssize(segments_.ranges()));
@@ -93,6 +106,7 @@ class Trainer {
   std::unique_ptr<Optimizer> optimizer_;
   LossScaler scaler_;
   std::optional<Fp8Caster> fp8_;
+  std::optional<Bitwise> bitwise_;
   Buffer results_;  ///< fp64: the loss and the norms, side by side so that one download fetches them
 };
 

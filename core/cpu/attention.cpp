@@ -1,5 +1,5 @@
-// Tiled attention in the manner of FlashAttention: no [seq, seq] matrix of scores is ever stored. Threads take tasks as
-// they become free; AttentionPlan says what a task is.
+// Tiled attention in the manner of FlashAttention: no [seq, seq] matrix of scores is ever stored. AttentionPlan says
+// how the threads share the work.
 #include "core/cpu/attention_plan.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,33 +11,53 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-/// One task: some of the query tiles of one KV head of one sequence. It uses its thread's part of the workspace.
-class Task {
+/// The counters of one group's queue of units, in the workspace.
+struct GroupQueue {
+  int32_t taken;
+  int32_t finished;
+  int32_t starter;  ///< one more than the number of the thread that started the group, once that has cleared the sums
+};
+
+/// One thread's work on one group, in its own part of the workspace.
+class GroupWorker {
  public:
-  Task(const ops::Attention& op, int64_t task, int thread, const Tensor& workspace)
+  GroupWorker(const ops::Attention& op, bool is_backward, int64_t group, int thread, const Tensor& workspace)
       : op_(op),
         plan_(op),
-        sharers_(plan_.tasks_per_group()),
-        share_(task % sharers_),
-        group_{task / sharers_ / op.kv_heads(), task / sharers_ % op.kv_heads(), {0, op.seq_length}},
-        scratch_(workspace.data<float>() + thread * plan_.thread_floats()),
-        free_(scratch_ + plan_.tile_floats()) {}
+        group_{group / op.kv_heads(), group % op.kv_heads(), {0, op.seq_length}},
+        queue_(*reinterpret_cast<GroupQueue*>(workspace.data<float>() + (1 + group) * AttentionPlan::kLineFloats)),
+        parts_{workspace.data<float>() + plan_.queue_floats(), plan_.thread_floats(is_backward)},
+        thread_(thread),
+        free_(parts_[thread] + plan_.tile_floats()) {}
 
-  const HeadRows& group() const { return group_; }
+  bool has_units_left() const { return std::atomic_ref(queue_.taken).load(std::memory_order_relaxed) < plan_.units(); }
 
   void forward() {
     const PackedKeys packed{.k = pack_by_key(op_.k), .weighted = is_paired() ? pair_keys(op_.v) : pack_by_key(op_.v)};
-    for_each_tile(packed, [](QueryTile& tile) HWY_ATTR { tile.forward(); });
+    for_each_unit(packed, [](QueryTile& tile, int64_t /*unit*/) HWY_ATTR { tile.forward(); });
   }
 
-  /// Writes d_q for this task's queries. `sums` is overwritten with its partial sums for d_k, followed by those for
-  /// d_v.
-  void backward(const ops::AttentionBackward& op, Tile sums) {
+  /// The sums lie in the part of the thread that `starts` the group. Whoever finishes its last unit writes them out.
+  void backward(const ops::AttentionBackward& op, bool starts) {
+    const std::atomic_ref starter(queue_.starter);
+    if (starts) {
+      std::fill(parts_[thread_] + plan_.forward_floats(), parts_[thread_ + 1], 0.0F);
+      starter.store(thread_ + 1, std::memory_order_release);
+    }
     PackedKeys packed{.k = pack_by_key(op_.k), .v = pack_by_key(op_.v)};
     packed.weighted = is_paired() ? pair_keys(op_.k) : packed.k;
-    std::fill_n(sums.data, plan_.sums_floats(), 0.0F);
-    for_each_tile(packed,
-                  [&](QueryTile& tile) HWY_ATTR { tile.backward(op, sums, sums.from(plan_.padded_length(), 0)); });
+    while (starter.load(std::memory_order_acquire) == 0) std::this_thread::yield();
+
+    const Tile d_k{parts_[starter - 1] + plan_.forward_floats(), plan_.padded_head()};
+    const Tile d_v = d_k.from(plan_.padded_length(), 0);
+    const Tile marks{d_k.data + plan_.sums_floats(), AttentionPlan::kLineFloats};
+    const auto mark_of = [&](int64_t unit) { return unit < 0 ? nullptr : reinterpret_cast<int32_t*>(marks[unit]); };
+    for_each_unit(packed, [&](QueryTile& tile, int64_t unit) HWY_ATTR {
+      tile.backward(op, {d_k, d_v, mark_of(unit), mark_of(unit - 1)});
+      if (std::atomic_ref(queue_.finished).fetch_add(1, std::memory_order_acq_rel) + 1 < plan_.units()) return;
+      write_out(d_k, op_.scale(), op.d_k);
+      write_out(d_v, 1, op.d_v);
+    });
   }
 
  private:
@@ -70,75 +90,61 @@ class Task {
     return to;
   }
 
-  /// The tasks of a group take its query tiles round-robin, which evens out the causal mask's uneven work.
   template <class Body>
-  void for_each_tile(const PackedKeys& packed, const Body& body) const {
+  void for_each_unit(const PackedKeys& packed, const Body& body) const {
     const int64_t heads = plan_.heads_per_group();
-    for (int64_t unit = share_; unit < plan_.query_tiles() * heads; unit += sharers_) {
-      const int64_t first = unit / heads * kTile;
+    const auto take_unit = [&] { return std::atomic_ref(queue_.taken).fetch_add(1, std::memory_order_relaxed); };
+    for (int64_t unit = take_unit(); unit < plan_.units(); unit = take_unit()) {
+      const int64_t first = (plan_.query_tiles() - 1 - unit / heads) * kTile;
       QueryTile tile(
           op_, {group_.sequence, group_.head * heads + unit % heads, group_.positions.overlap({first, first + kTile})},
-          packed, scratch_);
-      body(tile);
+          packed, parts_[thread_]);
+      body(tile, unit);
     }
+  }
+
+  HWY_FLATTEN void write_out(Tile sums, float scale, const Tensor& gradient) const {
+    const Tensor to = group_.in(gradient, op_);
+    for (int64_t key = 0; key < to.rows(); ++key)
+      for_each_vector(to.cols(), [&](Lanes at) HWY_ATTR { Row(to, key).set(at, load(sums[key] + at.first) * scale); });
   }
 
   const ops::Attention& op_;
   AttentionPlan plan_;
-  int64_t sharers_;
-  int64_t share_;
   HeadRows group_;
-  float* scratch_;
+  GroupQueue& queue_;
+  Tile parts_;  ///< a row for each thread's part of the workspace
+  int thread_;
   float* free_;
 };
 
-void attention(const ops::Attention& op, const Tensor& workspace) {
+/// Calls `work(worker, starts)` on all threads: for each group that a thread starts, and then for each that it joins. A
+/// thread that has been joined starts no further group, so its sums stay in place.
+template <class Work>
+void share_groups(const ops::Attention& op, bool is_backward, const Tensor& workspace, const Work& work) {
   const AttentionPlan plan(op);
-  parallel_tasks(plan.groups() * plan.tasks_per_group(),
-                 [&](int64_t task, int thread) HWY_ATTR { Task(op, task, thread, workspace).forward(); });
+  std::fill_n(workspace.data<float>(), plan.queue_floats(), 0.0F);
+  const std::atomic_ref started(*workspace.data<int64_t>());
+  const int64_t threads = std::min<int64_t>(thread_count(), plan.groups() * plan.units());
+  parallel_tasks(threads, [&](int64_t task, int thread) HWY_ATTR {
+    for (int64_t group = started++; group < plan.groups(); group = started++) {
+      GroupWorker worker(op, is_backward, group, thread, workspace);
+      work(worker, true);
+    }
+    for (int64_t i = 0; i < plan.groups() && plan.units() > 1; ++i) {
+      GroupWorker worker(op, is_backward, (task + i) % plan.groups(), thread, workspace);
+      if (worker.has_units_left()) work(worker, false);
+    }
+  });
 }
 
-/// Writes d_k and d_v for some keys, by adding the partial sums of all their group's tasks. `sums` is the first task's.
-HWY_FLATTEN void write_key_gradients(const ops::AttentionBackward& op, const HeadRows& keys, Tile sums) {
-  const AttentionPlan plan(op.forward);
-  const int64_t sharers = plan.tasks_per_group();
-  const int64_t distance = plan.sums_floats();
-  const Tensor d_k = keys.in(op.d_k, op.forward);
-  const Tensor d_v = keys.in(op.d_v, op.forward);
-  const float scale = op.forward.scale();
-  for (int64_t row = 0; row < d_k.rows(); ++row) {
-    const float* first = sums[keys.positions.begin + row];
-    for_each_vector(d_k.cols(), [&](Lanes at) HWY_ATTR {
-      RealPair total{0.0F, 0.0F};
-      for (int64_t task = 0; task < sharers; ++task) {
-        total.first += load(first + task * distance + at.first);
-        total.second += load(first + task * distance + distance / 2 + at.first);
-      }
-      Row(d_k, row).set(at, total.first * scale);
-      Row(d_v, row).set(at, total.second);
-    });
-  }
+void attention(const ops::Attention& op, const Tensor& workspace) {
+  share_groups(op, false, workspace, [](GroupWorker& worker, bool /*starts*/) HWY_ATTR { worker.forward(); });
 }
 
 void attention_backward(const ops::AttentionBackward& op, const Tensor& workspace) {
-  const ops::Attention& forward = op.forward;
-  const AttentionPlan plan(forward);
-  const int64_t sharers = plan.tasks_per_group();
-  const auto sums_at = [&](int64_t place) HWY_ATTR {
-    return Tile{workspace.data<float>() + plan.forward_floats() + place * plan.sums_floats(), plan.padded_head()};
-  };
-  parallel_tasks(plan.groups() * sharers, [&](int64_t number, int thread) HWY_ATTR {
-    Task task(forward, number, thread, workspace);
-    task.backward(op, sums_at(sharers > 1 ? number : thread));
-    if (sharers == 1) write_key_gradients(op, task.group(), sums_at(thread));
-  });
-  if (sharers == 1) return;
-  parallel_tasks(plan.groups() * sharers, [&](int64_t number, int /*thread*/) HWY_ATTR {
-    const int64_t group = number / sharers;
-    const Range positions = even_part(forward.seq_length, sharers, number % sharers);
-    write_key_gradients(op, {group / forward.kv_heads(), group % forward.kv_heads(), positions},
-                        sums_at(group * sharers));
-  });
+  share_groups(op.forward, true, workspace,
+               [&](GroupWorker& worker, bool starts) HWY_ATTR { worker.backward(op, starts); });
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
@@ -150,10 +156,12 @@ namespace lockstep::cpu {
 LOCKSTEP_DISPATCH(ops::Attention, attention)
 LOCKSTEP_DISPATCH(ops::AttentionBackward, attention_backward)
 
-int64_t workspace_bytes(const ops::Attention& op) { return AttentionPlan(op).forward_floats() * size_of(DType::fp32); }
+int64_t workspace_bytes(const ops::Attention& op) {
+  return AttentionPlan(op).workspace_floats(false) * size_of(DType::fp32);
+}
 
 int64_t workspace_bytes(const ops::AttentionBackward& op) {
-  return AttentionPlan(op.forward).backward_floats() * size_of(DType::fp32);
+  return AttentionPlan(op.forward).workspace_floats(true) * size_of(DType::fp32);
 }
 
 }  // namespace lockstep::cpu

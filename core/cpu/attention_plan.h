@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/cpu/instructions.h"
 #include "core/cpu/threads.h"
@@ -11,14 +10,19 @@
 
 namespace lockstep::cpu {
 
-/// A group is one KV head of one sequence, with the query heads that share it. A task packs one group's keys and
-/// values, and computes some of that group's tiles of queries.
+/// A group is one KV head of one sequence, with the query heads that share it. Its work is a queue of *units*, each a
+/// tile of queries of one head, from the last tile to the first. A thread packs a group's keys and values, and takes
+/// units until there are none. Once every group has been started, idle threads join those that have units left.
+///
+/// The units add to the group's d_k and d_v in the order of the queue, whichever threads run them. So neither the
+/// number of threads nor the other groups change a bit.
 class AttentionPlan {
  public:
   /// Queries and keys in a tile of scores: 16 KiB, so a tile and its operands stay near the L1 cache.
   static constexpr int64_t kTile = 64;
-  static constexpr int64_t kHeadTiles = 5;   ///< the number of tiles of kTile × padded_head() that a thread has
-  static constexpr int64_t kScoreTiles = 4;  ///< the number of tiles of kTile × kTile that a thread has
+  static constexpr int64_t kHeadTiles = 5;    ///< the number of tiles of kTile × padded_head() that a thread has
+  static constexpr int64_t kScoreTiles = 4;   ///< the number of tiles of kTile × kTile that a thread has
+  static constexpr int64_t kLineFloats = 16;  ///< counters that threads share are a cache line apart
 
   explicit AttentionPlan(const ops::Attention& op) : op_(op) {}
 
@@ -32,33 +36,26 @@ class AttentionPlan {
   int64_t heads_per_group() const { return op_.heads() / op_.kv_heads(); }
   int64_t groups() const { return op_.sequences() * op_.kv_heads(); }
 
-  /// Enough tasks for each group that all tasks divide evenly among the threads. Long tasks are cut further, while
-  /// memory allows, so that a slow core holds the others up less.
-  int64_t tasks_per_group() const {
-    const int64_t threads = thread_count();
-    const int64_t tiles = heads_per_group() * query_tiles();
-    const int64_t even = std::min({threads / std::gcd(threads, groups()), ceil_div(4 * threads, groups()), tiles});
-    const int64_t affordable = kSumsBytes / (groups() * sums_floats() * size_of(DType::fp32));
-    const int64_t fine = threads == 1 ? 1 : std::min({16 * threads / groups(), tiles / kTilesWorthPacking, affordable});
-    return std::max(even, fine / even * even);
-  }
+  int64_t units() const { return heads_per_group() * query_tiles(); }
 
-  // The workspace, in floats: every thread's tiles and packed keys and values, then the partial sums for d_k and d_v.
-  // Tasks that share a group each keep their own sums until all have ended; otherwise a thread's tasks reuse one set.
+  // The workspace, in floats: the groups' queues, and then each thread's part. That has its tiles, its packed keys and
+  // values, and in the backward pass the sums for d_k and d_v and the units' progress, of the group that it started.
+  int64_t queue_floats() const { return (1 + groups()) * kLineFloats; }
   int64_t tile_floats() const { return kTile * (kHeadTiles * padded_head() + kScoreTiles * kTile); }
-  int64_t thread_floats() const {
-    return tile_floats() + padded_length() * (2 * padded_words() + (terms() == Terms::floats ? 0 : padded_head() / 2));
+  int64_t forward_floats() const {
+    const int64_t paired = terms() == Terms::floats ? 0 : padded_head() / 2;
+    return tile_floats() + padded_length() * (2 * padded_words() + paired);
   }
-  int64_t forward_floats() const { return thread_count() * thread_floats(); }
   int64_t sums_floats() const { return 2 * padded_length() * padded_head(); }
-  int64_t backward_floats() const {
-    return forward_floats() + (tasks_per_group() > 1 ? groups() * tasks_per_group() : thread_count()) * sums_floats();
+  int64_t thread_floats(bool is_backward) const {
+    return forward_floats() + (is_backward ? sums_floats() + units() * kLineFloats : 0);
+  }
+  int64_t workspace_floats(bool is_backward) const {
+    return queue_floats() + thread_count() * thread_floats(is_backward);
   }
 
  private:
   static constexpr int64_t kWidestVector = 16;
-  static constexpr int64_t kTilesWorthPacking = 24;
-  static constexpr int64_t kSumsBytes = 64 * kMiB;
   const ops::Attention& op_;
 };
 

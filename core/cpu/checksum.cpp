@@ -57,10 +57,11 @@ struct RunningSums {
 };
 
 template <class Bits>
-uint64_t sum_piece(const Tensor& in, Range piece) {
+uint64_t sum_piece(const ops::Checksum& op, int64_t row, Range piece) {
   constexpr int64_t kAhead = 2048;  // the processor's own prefetching stops at the end of each page
-  const Bits* bits = in.data<Bits>();
-  const int64_t last = in.cols() - 1;
+  const Bits* bits = op.in.data<Bits>(row);
+  const int64_t last = op.in.cols() - 1;
+  const int64_t base = op.first_index + row * op.index_stride;
   RunningSums low;
   RunningSums high;
   int64_t i = piece.begin;
@@ -70,18 +71,20 @@ uint64_t sum_piece(const Tensor& in, Range piece) {
     low.add(hn::And(scrambled, hn::Set(WordTag(), 0xFFFFU)));
     high.add(hn::ShiftRight<16>(scrambled));
   }
-  uint64_t sum = low.total(i) + (high.total(i) << 16U);
-  for (; i < piece.end; ++i) sum += ops::checksum_term(bits[i], i);
+  uint64_t sum = low.total(base + i) + (high.total(base + i) << 16U);
+  for (; i < piece.end; ++i) sum += ops::checksum_term(bits[i], base + i);
   return sum;
 }
 
 void checksum(const ops::Checksum& op, const Tensor& /*workspace*/) {
   const auto sum = op.in.dtype() == DType::fp32 ? sum_piece<uint32_t> : sum_piece<uint16_t>;
   std::atomic<uint64_t> total = 0;
-  parallel_for(ceil_div(op.in.cols(), kPiece), kPiece, [&](Range pieces) HWY_ATTR {
+  const int64_t across = ceil_div(op.in.cols(), kPiece);
+  parallel_for(op.in.rows() * across, std::min(op.in.cols(), kPiece), [&](Range pieces) HWY_ATTR {
     uint64_t own = 0;
-    for (int64_t first = pieces.begin * kPiece; first < pieces.end * kPiece; first += kPiece) {
-      own += sum(op.in, {first, std::min(first + kPiece, op.in.cols())});
+    for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+      const int64_t first = piece % across * kPiece;
+      own += sum(op, piece / across, {first, std::min(first + kPiece, op.in.cols())});
     }
     total += own;
   });

@@ -47,7 +47,8 @@ class CpuBackend : public Backend {
   void download(const Tensor& from, void* to) override { copy(from.data(), to, from.bytes()); }
 
   int64_t workspace_bytes(const Op& op) override {
-    cpu::set_thread_count(threads_);
+    cpu::set_thread_count(threads_);  // these two also hold for the launch that follows
+    cpu::set_bitwise(is_bitwise());
     return std::visit([this](const auto& alternative) { return workspace_of(alternative); }, op);
   }
 

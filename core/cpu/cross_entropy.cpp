@@ -34,7 +34,7 @@ void write_logit_gradients(const ops::LogitShard& shard, int64_t token, ops::Log
   if (shard.vocabulary.contains(label)) {
     // The label's gradient is recomputed: subtracting from a probability already rounded to bf16 would lose the small
     // gradient of a confidently predicted token.
-    logits.set({label - shard.vocabulary.begin, 1}, exp_of(whole.target - whole.max) * weight - scale);
+    logits.set({label - shard.vocabulary.begin, 1}, mul_add(exp_of(whole.target - whole.max), weight, -scale));
   }
 }
 
@@ -55,7 +55,9 @@ void cross_entropy(const ops::CrossEntropy& op, const Tensor& /*workspace*/) {
     if (op.gradient) write_logit_gradients(shard, token, summary(token), op.scale);
   });
   for (int64_t token = 0; token < tokens; ++token) {
-    if (shard.labels.data<int32_t>()[token] >= 0) *op.loss_sum.data<double>() += ops::token_loss(summary(token));
+    const float loss = shard.labels.data<int32_t>()[token] >= 0 ? ops::token_loss(summary(token)) : 0;
+    if (op.loss_sum) *op.loss_sum.data<double>() += loss;
+    if (op.losses) op.losses.data<float>()[token] = loss;
   }
 }
 

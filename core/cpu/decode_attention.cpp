@@ -22,9 +22,9 @@ void decode_head(const ops::DecodeAttention& op, int64_t head, float* scratch) {
 
   for (int64_t key = 0; key < keys; ++key) {
     const Row k(op.k, key);
-    Real sum;
-    for_each_vector(size, [&](Lanes at) HWY_ATTR { sum = mul_add(q[at + head * size], k[at + kv_first], sum); });
-    scratch[key] = sum_lanes(sum) * op.scale();
+    LaneSums sum;
+    for_each_vector(size, [&](Lanes at) HWY_ATTR { sum.add_product(q[at + head * size], k[at + kv_first]); });
+    scratch[key] = sum.total() * op.scale();
   }
   const float max = *std::max_element(scratch, scratch + keys);
   for_each_vector(keys, [&](Lanes at) HWY_ATTR { weights.set(at, exp_of(weights[at] - max)); });

@@ -39,9 +39,9 @@ void run(const ops::RotaryTable& op, const Tensor& /*workspace*/) {
     for (int64_t position = positions.begin; position < positions.end; ++position) {
       auto* row = op.table.data<float>(position);
       for (int64_t pair = 0; pair < pairs; ++pair) {
-        const double angle = ops::rotary_angle(position, pair, pairs, op.base, op.scaling);
-        row[pair] = static_cast<float>(std::cos(angle));
-        row[pairs + pair] = static_cast<float>(std::sin(angle));
+        const portable::CosSin angle = ops::rotary_angle(position, pair, pairs, op.base, op.scaling);
+        row[pair] = static_cast<float>(angle.cos);
+        row[pairs + pair] = static_cast<float>(angle.sin);
       }
     }
   });

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "core/cpu/gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "core/cpu/fixed_point-inl.h"
 #include "core/cpu/gemm_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -110,12 +111,19 @@ class Worker {
   int64_t words_in(const Pass& pass) const {
     return round_up(ceil_div(pass.depth.size(), values_in_a_word(plan_.terms())), std::max(kLanes, kRound));
   }
+  int64_t rounds_in(int64_t depth) const { return ceil_div(depth, kRound * values_in_a_word(plan_.terms())); }
   Tensor b_of(const Pass& pass) const { return part_of(op_.b, pass.depth, pass.cols, op_.transpose_b); }
 
   /// Sets where a pass's sums go, and what is added to them.
   void choose_ends(const Pass& pass, const Share& share) {
     if (pass.rows.size() == 0) return;
     const Tensor out = part_of(op_.out, pass.rows, pass.cols);
+
+    if (op_.fixed_point) {
+      out_ = out;
+      depth_rounds_ = rounds_in(pass.depth.size());
+      return;
+    }
     const Tensor so_far = plan_.keeps_sums() ? share.sums_of(pass) : out;
     adds_bias_ = pass.depth.begin == 0 && op_.bias;
     added_ = pass.depth.begin > 0 ? so_far : op_.accumulate ? out : Tensor();
@@ -158,7 +166,8 @@ class Worker {
     for (int64_t row = 0; row < rows; row += kTileRows) {
       for (int64_t col = 0; col < cols; col += kTileCols, b_row += of_b.rows) {
         units = {units.end, std::min(units.end + piece, next_units_)};
-        prefetches.move(of_out, out_.data(row) + col * size_of(out_.dtype()));
+
+        prefetches.move(of_out, tile_to_prefetch(row, col));
         if (units.size() > 0) prefetches.move(of_a, next_a_.data(std::min(units.begin * values, next_a_.rows() - 1)));
         prefetches.move(of_b, next_b_.data(std::max<int64_t>(b_row, 0)));
         finish_tile({.a = strip_ + row * kRowWords,
@@ -171,10 +180,20 @@ class Worker {
     }
   }
 
+  /// The part of the result to prefetch while the tile at this place is computed. That is the tile itself, but in fixed
+  /// point the next one, because the first leaf is added too soon.
+  LOCKSTEP_ELEMENT const std::byte* tile_to_prefetch(int64_t row, int64_t col) const {
+    if (op_.fixed_point) col += kTileCols;
+    if (col >= out_.cols()) return out_.data(row + kTileRows);
+    return out_.data(row) + col * size_of(out_.dtype());
+  }
+
   /// Runs the micro-kernel on one tile. The kernel reads and writes only whole fp32 tiles, so any other tile goes
   /// through a buffer.
   LOCKSTEP_ELEMENT void finish_tile(TileTask task, Range rows, Range cols) const {
     const TileKernel kernel = kernels_[ceil_div(cols.size(), kLanes) - 1];
+
+    if (op_.fixed_point) return add_leaves(kernel, task, rows, cols);
     if (rows.size() == kTileRows && cols.size() % kLanes == 0 && out_.dtype() == DType::fp32 &&
         added_.dtype() == DType::fp32) {
       if (added_) task.added = added_.data<float>(adds_bias_ ? 0 : rows.begin) + cols.begin;
@@ -198,6 +217,34 @@ class Worker {
     }
   }
 
+  /// Runs the micro-kernel once for each leaf of a tile's depth, and adds each result to the fixed-point sums.
+  HWY_NOINLINE void add_leaves(TileKernel kernel, TileTask task, Range rows, Range cols) const {
+    alignas(kCacheLine) float terms[kTileRows][kTileCols];
+    task.out = terms[0];
+    task.out_stride = kTileCols;
+    FixedPointAdder adder(op_.fixed_point);
+    const int64_t leaf_rounds = rounds_in(op_.leaves.length);
+    const int64_t stride = out_.stride();
+    int64_t* const sums = out_.data<int64_t>(rows.begin) + cols.begin;
+    for (int64_t left = depth_rounds_; left > 0; left -= leaf_rounds) {
+      task.rounds = std::min(left, leaf_rounds);
+      kernel(task);
+      task.a += task.rounds * kRound * kTileRows;
+      task.b += task.rounds * kRound * round_up(cols.size(), kLanes);
+      task.prefetches += task.rounds;
+      for (int64_t r = 0; r < rows.size(); ++r) {
+        if (cols.size() == kTileCols) {
+#pragma GCC unroll 3
+          for (int64_t col = 0; col < kTileCols; col += kLanes) adder.add(terms[r] + col, sums + r * stride + col);
+        } else {
+          for_each_vector(cols.size(),
+                          [&](Lanes at) HWY_ATTR { adder.add(load(terms[r] + at.first), at, sums + r * stride); });
+        }
+      }
+    }
+    adder.finish();
+  }
+
   const ops::Matmul& op_;
   const GemmPlan& plan_;
   std::array<TileKernel, kTileVectors> kernels_;
@@ -208,6 +255,7 @@ class Worker {
   Tensor out_;
   Tensor added_;
   bool adds_bias_ = false;
+  int64_t depth_rounds_ = 0;  ///< in fixed point: the rounds that cover the pass's depth
   Tensor next_a_;
   int64_t next_words_ = 0;
   int64_t next_units_ = 0;
@@ -226,7 +274,7 @@ void multiply_one_row(const ops::Matmul& op) {
 }
 
 void gemm(const ops::Matmul& op, const Tensor& workspace) {
-  if (op.out.rows() == 1 && op.transpose_b && !op.transpose_a) return multiply_one_row(op);
+  if (op.out.rows() == 1 && op.transpose_b && !op.transpose_a && !is_bitwise()) return multiply_one_row(op);
   const GemmPlan plan(op);
   for (int share = 0; share < plan.shares(); ++share) Share(plan, share, workspace).reset();
   parallel_for(plan.shares(), op.out.size() + op.b.size(), [&](Range own) HWY_ATTR {

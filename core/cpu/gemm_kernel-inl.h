@@ -29,8 +29,7 @@ constexpr int64_t kFloatsInALine = kCacheLine / sizeof(float);
 constexpr int64_t kTileRows = kHas32Registers ? 8 : 4;
 constexpr int64_t kTileVectors = 3;
 constexpr int64_t kTileCols = kTileVectors * kLanes;
-/// The kernel consumes this many words of depth in a round, and prefetches one cache line in each round.
-constexpr int64_t kRound = 4;
+constexpr int64_t kRound = GemmPlan::kRound;
 
 // ---- The kernel
 

@@ -33,14 +33,26 @@ Range step_of(Range whole, int64_t step, int64_t index) {
 }  // namespace
 
 GemmPlan::GemmPlan(const ops::Matmul& op)
-    : terms_(terms_for(op.a.dtype())), rows_(op.out.rows()), cols_(op.out.cols()), depth_(op.depth()) {
+    : terms_(terms_for(op.a.dtype())),
+      rows_(op.out.rows()),
+      cols_(op.out.cols()),
+      depth_(op.depth()),
+      leaves_(op.leaves) {
   const int64_t values = values_in_a_word(terms_);
   block_depth_ = even_step(depth_, kMostWords * values, kWidestVector * values);
+  deep_ = ceil_div(depth_, block_depth_);
+  if (op.fixed_point) {
+    // A block is whole leaves. It can have several only if each is a whole number of the kernel's rounds.
+    const bool is_regular = leaves_.run % leaves_.length == 0 && leaves_.length % (kRound * values) == 0;
+    leaves_in_a_block_ = is_regular ? even_step(leaves_.count(depth_), kMostWords * values / leaves_.length, 1) : 1;
+    block_depth_ = round_up(leaves_in_a_block_ * leaves_.length, kWidestVector * values);
+    deep_ = ceil_div(leaves_.count(depth_), leaves_in_a_block_);
+  }
   const int64_t words = std::max<int64_t>(block_depth_ / values, kMostWords / 4);
   const int64_t widest = level_2_cache_bytes() * 3 / 8 / (words * size_of(DType::fp32));
   choose_grid(thread_count(), widest);
 
-  keeps_sums_ = op.out.dtype() != DType::fp32 && splits_depth();
+  keeps_sums_ = size_of(op.out.dtype()) < size_of(DType::fp32) && splits_depth();
   block_rows_ = even_step(rows_of(0).size(), keeps_sums_ ? kMostRowsOfSums : rows_ + kStripRows, kStripRows);
   block_cols_ = even_step(cols_of(0).size(), widest, kWidestTile);
 }
@@ -63,22 +75,25 @@ void GemmPlan::choose_grid(int threads, int64_t widest) {
   }
 }
 
+Range GemmPlan::depth_of(int64_t block) const {
+  if (leaves_in_a_block_ == 0) return step_of({0, depth_}, block_depth_, block);
+  return {leaves_.start(block * leaves_in_a_block_), std::min(leaves_.start((block + 1) * leaves_in_a_block_), depth_)};
+}
+
 Range GemmPlan::rows_of(int share) const { return share_of(rows_, kStripRows, down_, share / across_); }
 Range GemmPlan::cols_of(int share) const { return share_of(cols_, kWidestVector, across_, share % across_); }
 
 int64_t GemmPlan::passes(int share) const {
-  return ceil_div(rows_of(share).size(), block_rows_) * ceil_div(cols_of(share).size(), block_cols_) *
-         ceil_div(depth_, block_depth_) * strips();
+  return ceil_div(rows_of(share).size(), block_rows_) * ceil_div(cols_of(share).size(), block_cols_) * deep_ * strips();
 }
 
 GemmPlan::Pass GemmPlan::pass(int share, int64_t number) const {
   const int64_t block = number / strips();
   const int64_t strip = number % strips();
-  const int64_t deep = ceil_div(depth_, block_depth_);
   const Range cols = cols_of(share);
   const int64_t wide = ceil_div(cols.size(), block_cols_);
-  return {block, strip, step_of(step_of(rows_of(share), block_rows_, block / deep / wide), kStripRows, strip),
-          step_of(cols, block_cols_, block / deep % wide), step_of({0, depth_}, block_depth_, block % deep)};
+  return {block, strip, step_of(step_of(rows_of(share), block_rows_, block / deep_ / wide), kStripRows, strip),
+          step_of(cols, block_cols_, block / deep_ % wide), depth_of(block % deep_)};
 }
 
 }  // namespace lockstep::cpu

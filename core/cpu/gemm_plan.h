@@ -11,13 +11,15 @@ namespace lockstep::cpu {
 /// cores of a shared or hybrid machine can differ in speed by a third.
 ///
 /// "Depth" is the inner dimension, k. The order of an element's sum follows from the depth alone, so the number of
-/// threads and the size of the cache change no bits.
+/// threads, the size of the cache and the other two dimensions change no bits.
 class GemmPlan {
  public:
   static constexpr int64_t kStripRows = 32;
   static constexpr int64_t kMostWords = 512;  ///< the most words of depth in a block
   /// The stride of a's packed rows: an odd number of cache lines, so that the rows fall on different cache sets.
   static constexpr int64_t kRowWords = kMostWords + 16;
+  /// The kernel consumes this many words of depth in a round, and prefetches one cache line in each round.
+  static constexpr int64_t kRound = 4;
   static constexpr int64_t kStripFloats = kStripRows * kRowWords;
 
   /// The unit of work: one strip of a times one block of b.
@@ -37,7 +39,7 @@ class GemmPlan {
   /// A share's passes go through the strips, then through the depth, and then on to the next part of the result.
   int64_t passes(int share) const;
   Pass pass(int share, int64_t number) const;
-  bool splits_depth() const { return depth_ > block_depth_; }
+  bool splits_depth() const { return deep_ > 1; }
   /// Whether partial sums are kept in fp32 in the workspace between blocks, because the result's type would round them.
   bool keeps_sums() const { return keeps_sums_; }
   int64_t block_cols() const { return block_cols_; }
@@ -53,6 +55,7 @@ class GemmPlan {
 
   /// Chooses the grid of shares, down_ × across_, that costs a thread the least arithmetic and packing.
   void choose_grid(int threads, int64_t widest);
+  Range depth_of(int64_t block) const;
   Range rows_of(int share) const;
   Range cols_of(int share) const;
 
@@ -65,6 +68,9 @@ class GemmPlan {
   int64_t block_rows_;
   int64_t block_cols_;
   int64_t block_depth_;
+  int64_t deep_;  ///< the number of blocks along the depth
+  ops::Leaves leaves_;
+  int64_t leaves_in_a_block_ = 0;  ///< 0 unless the result is in fixed point
   bool keeps_sums_;
 };
 

@@ -29,6 +29,11 @@ void run(const ops::CrossEntropy& op, const Tensor& workspace);
 void run(const ops::GradientNorm& op, const Tensor& workspace);
 void run(const ops::ClipFactor& op, const Tensor& workspace);
 void run(const ops::AdamW& op, const Tensor& workspace);
+void run(const ops::AddRows& op, const Tensor& workspace);
+void run(const ops::AddIntegers& op, const Tensor& workspace);
+void run(const ops::FromFixedPoint& op, const Tensor& workspace);
+void run(const ops::AddExactly& op, const Tensor& workspace);
+void run(const ops::RoundToFp8& op, const Tensor& workspace);
 
 template <class AnyOtherOp>
 int64_t workspace_bytes(const AnyOtherOp& /*op*/) {

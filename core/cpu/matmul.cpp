@@ -4,6 +4,7 @@
 #include "core/cpu/gemm.h"
 #include "core/cpu/instructions.h"
 #include "core/cpu/kernels.h"
+#include "core/cpu/threads.h"
 #include "core/memory.h"
 
 namespace lockstep::cpu {
@@ -73,7 +74,8 @@ void MatmulEngine::run(const ops::Matmul& op, const Tensor& workspace) {
 }
 
 std::optional<int64_t> MatmulEngine::amx_bytes(const ops::Matmul& op) {
-  if (op.a.dtype() != DType::bf16 || !instruction_set().has_amx) return std::nullopt;
+  // oneDNN orders a sum by the shape of the whole GEMM, which a bitwise run cannot have.
+  if (op.a.dtype() != DType::bf16 || !instruction_set().has_amx || is_bitwise() || op.fixed_point) return std::nullopt;
   if (!amx_) amx_.emplace();
   return amx_->workspace_bytes(op);
 }

@@ -11,9 +11,11 @@
 #define LOCKSTEP_CORE_CPU_QUERY_TILE_INL_H
 #endif
 
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <thread>
 #include <utility>
 
 #include "core/cpu/attention_plan.h"
@@ -45,6 +47,23 @@ struct PackedKeys {
   Tile weighted;  ///< [word of keys, channel]: what the scores multiply, which is v, or in the backward pass k
 };
 
+/// A unit's access to its group's sums for d_k and d_v, which are [position, channel]. Each unit has a mark: it and all
+/// the units before it have finished adding to the keys below that position.
+struct KeySums {
+  Tile d_k;  ///< still without the softmax scale
+  Tile d_v;
+  int32_t* own_mark;
+  int32_t* previous_mark;  ///< null for the first unit
+
+  void wait_for_turn(Range keys) const {
+    while (previous_mark != nullptr && std::atomic_ref(*previous_mark).load(std::memory_order_acquire) < keys.end)
+      std::this_thread::yield();
+  }
+  void mark(int64_t key) const {
+    std::atomic_ref(*own_mark).store(static_cast<int32_t>(key), std::memory_order_release);
+  }
+};
+
 /// Up to kTile queries of one head, and one thread's scratch memory for working on them.
 class QueryTile {
  public:
@@ -71,15 +90,15 @@ class QueryTile {
       add_weighted_sum(keys, scores_, has_result);
     }
     for (int64_t i = 0; i < count_; ++i) {
-      lse(i) = shifts[i] * scale_ + std::log(sums[0][i]);
+      lse(i) = shifts[i] * scale_ + static_cast<float>(portable::log(sums[0][i]));
       sums[0][i] = 1.0F / sums[1][i];
     }
     unpack_result(sums[0], op_.out);
   }
 
-  /// Writes these queries' d_q, and adds their share to the partial sums for d_k and d_v, which are
-  /// [position, channel]. The sums for d_k still lack the softmax scale.
-  void backward(const ops::AttentionBackward& op, Tile d_k, Tile d_v) {
+  /// Writes these queries' d_q, and adds their share to the sums for d_k and d_v.
+  void backward(const ops::AttentionBackward& op, const KeySums& sums) {
+    sums.mark(first_keys().begin);  // the units before this one have later queries, which see no earlier key
     pack_transposed(op.d_out, d_out_t_);
     pack_as_depth(op_.q, q_);
     pack_as_depth(op.d_out, d_out_);
@@ -88,10 +107,9 @@ class QueryTile {
     const Tensor out = queries_.in(op_.out, op_);
     const Tensor d_out = queries_.in(op.d_out, op_);
     for (int64_t i = 0; i < count_; ++i) {
-      Real dot;
-      for_each_vector(op_.head_size,
-                      [&](Lanes at) HWY_ATTR { dot = mul_add(Row(out, i)[at], Row(d_out, i)[at], dot); });
-      expected[i] = sum_lanes(dot);
+      LaneSums dot;
+      for_each_vector(op_.head_size, [&](Lanes at) HWY_ATTR { dot.add_product(Row(out, i)[at], Row(d_out, i)[at]); });
+      expected[i] = dot.total();
       shifts[i] = lse(i) / scale_;
     }
 
@@ -101,9 +119,11 @@ class QueryTile {
       dot_with(packed_.v, keys, d_out_t_, d_scores_);
       values_ == 2 ? softmax_backward<2>(keys.size(), shifts, expected)
                    : softmax_backward<1>(keys.size(), shifts, expected);
-      add_to_keys(d_v, keys, scores_, d_out_);
-      add_to_keys(d_k, keys, d_scores_, q_);
       add_weighted_sum(keys, values_ == 2 ? paired_d_scores_ : d_scores_, has_result);
+      sums.wait_for_turn(keys);
+      add_to_keys(sums.d_v, keys, scores_, d_out_);
+      add_to_keys(sums.d_k, keys, d_scores_, q_);
+      sums.mark(keys.end);
     }
     std::fill_n(expected, kTile, scale_);
     unpack_result(expected, op.d_q);

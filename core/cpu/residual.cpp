@@ -96,24 +96,24 @@ void norm_backward(const ops::NormBackward& op, const Tensor& workspace) {
     const Row d_out(op.d_out, row);
     const bool has_bias = static_cast<bool>(op.d_bias);
 
-    Real sum;
-    Real dot;
+    LaneSums sum;
+    LaneSums dot;
     for_each_vector(width, [&](Lanes at) HWY_ATTR {
       const Real d = d_out[at];
       const Real d_gain = d * ((x[at] - mean) * scale);
-      sum = mul_add(d, gain[at], sum);
-      dot = mul_add(d_gain, gain[at], dot);
+      sum.add_product(d, gain[at]);
+      dot.add_product(d_gain, gain[at]);
       partial.add(at, d_gain);
       if (has_bias) partial.add(at + width, d);
     });
-    const float shift = op.kind == ops::NormKind::layernorm ? sum_lanes(sum) / static_cast<float>(width) : 0.0F;
-    const float slope = sum_lanes(dot) / static_cast<float>(width) * scale;
+    const float shift = op.kind == ops::NormKind::layernorm ? sum.total() / static_cast<float>(width) : 0.0F;
+    const float slope = dot.total() / static_cast<float>(width) * scale;
 
     const Row d_residual(op.d_residual, row);
     const Row d_x(op.d_x, row);
     const Row summed(op.sum.in, row);
     for_each_vector(width, [&](Lanes at) HWY_ATTR {
-      const Real d = (d_out[at] * gain[at] - shift - (x[at] - mean) * slope) * scale;
+      const Real d = mul_add(x[at] - mean, -slope, mul_add(d_out[at], gain[at], -shift)) * scale;
       d_x.set(at, d_residual ? d + d_residual[at] : d);
       if (summed) partial.add(at + 2 * width, summed[at]);
     });

@@ -58,6 +58,7 @@ LOCKSTEP_ELEMENT Real sqrt_of(Real a) { return hn::Sqrt(a.raw); }
 LOCKSTEP_ELEMENT Real if_less(Real a, Real b, Real yes, Real no) {
   return hn::IfThenElse(hn::Lt(a.raw, b.raw), yes.raw, no.raw);
 }
+/// Its order depends on the vector width, so a sum that training depends on uses `LaneSums`.
 LOCKSTEP_ELEMENT float sum_lanes(Real a) { return hn::GetLane(hn::SumOfLanes(FloatTag(), a.raw)); }
 LOCKSTEP_ELEMENT float max_lane(Real a) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), a.raw)); }
 /// first, first + 1, first + 2, …
@@ -73,8 +74,10 @@ LOCKSTEP_ELEMENT Real power_of_two(Real x) {
     return series;
   };
 #if HWY_TARGET == HWY_AVX3
-  const hn::Vec<FloatTag> fraction{_mm512_reduce_ps(x.raw.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
-  return hn::Vec<FloatTag>{_mm512_maskz_scalef_ps(0xFFFF, of_fraction(fraction).raw.raw, x.raw.raw)};
+  // The same bits as below, in fewer instructions.
+  const Real whole = hn::Floor(x.raw);
+  const __mmask16 is_normal = _mm512_cmp_ps_mask(x.raw.raw, _mm512_set1_ps(-126.0F), _CMP_NLT_UQ);
+  return hn::Vec<FloatTag>{_mm512_maskz_scalef_ps(is_normal, of_fraction(x - whole).raw.raw, whole.raw.raw)};
 #else
   const Real bounded = if_less(x, -127.0F, -127.0F, x);
   const Real whole = hn::Floor(bounded.raw);
@@ -145,16 +148,59 @@ LOCKSTEP_ELEMENT __attribute__((flatten)) void for_each_vector(int64_t count, co
   if (first < count) body(Lanes{first, count - first});
 }
 
+/// Adds the upper half of a vector to the lower, until one lane is left.
+template <class Tag>
+LOCKSTEP_ELEMENT float fold_halves(Tag tag, hn::Vec<Tag> lanes) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(Tag()) > 1) {
+    const hn::Half<Tag> half;
+    return fold_halves(half, hn::Add(hn::LowerHalf(half, lanes), hn::UpperHalf(half, lanes)));
+  }
+#endif
+  static_cast<void>(tag);
+  return hn::GetLane(lanes);
+}
+
+/// A sum along a row, whose order is the same for every vector width. There are always 16 partial sums, of which column
+/// c goes to number c mod 16, and they are added by folding halves. The row's vectors must come in order.
+class LaneSums {
+ public:
+  static constexpr int64_t kPartialSums = 16;
+
+  LOCKSTEP_ELEMENT LaneSums() : parts_{} {}
+  LOCKSTEP_ELEMENT void add(Real terms) { rotate_in(parts_[0] + terms); }
+  LOCKSTEP_ELEMENT void add_product(Real a, Real b) { rotate_in(mul_add(a, b, parts_[0])); }
+  /// The parts may be rotated by any amount, because a fold pairs the same ones.
+  LOCKSTEP_ELEMENT float total() {
+    for (int64_t half = kParts / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < half; ++i) parts_[i] += parts_[i + half];
+    }
+    return fold_halves(FloatTag(), parts_[0].raw);
+  }
+
+ private:
+  static constexpr int64_t kParts = kPartialSums / kLanes;
+
+  /// Rotating keeps the parts in registers, as indexing them by the column would not.
+  LOCKSTEP_ELEMENT void rotate_in(Real updated) {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i + 1 < kParts; ++i) parts_[i] = parts_[i + 1];
+    parts_[kParts - 1] = updated;
+  }
+
+  Real parts_[kParts];
+};
+
 /// Σ term(lanes) over a long row. An fp32 sum of thousands of positive terms drifts by many roundings, so only short
 /// segments are summed in fp32, and their sums are added in fp64.
 template <class Term>
 LOCKSTEP_ELEMENT double long_sum(int64_t count, const Term& term) {
-  constexpr int64_t kSegment = 64 * kLanes;
+  constexpr int64_t kSegment = 64 * LaneSums::kPartialSums;
   double total = 0;
   for (int64_t first = 0; first < count; first += kSegment) {
-    Real sum;
-    for_each_vector(std::min(kSegment, count - first), [&](Lanes at) HWY_ATTR { sum += at.only(term(at + first)); });
-    total += sum_lanes(sum);
+    LaneSums sum;
+    for_each_vector(std::min(kSegment, count - first), [&](Lanes at) HWY_ATTR { sum.add(at.only(term(at + first))); });
+    total += sum.total();
   }
   return total;
 }

@@ -13,8 +13,10 @@ namespace {
 
 constexpr int64_t kElementsWorthAFork = 8192;
 
-/// Flushes subnormals to zero on this thread while it lives. Adam's moments for an embedding row that no token touches
-/// decay into the subnormal range, where some x86 cores are a hundred times slower. Arm cores have no such penalty.
+thread_local bool is_bitwise_thread = false;
+
+/// Flushes subnormals to zero on this thread while it lives. Some x86 cores are a hundred times slower on them, and a
+/// softmax can make many. Arm cores have no such penalty.
 class FlushSubnormals {
 #ifdef __SSE2__
  public:
@@ -33,19 +35,22 @@ class FlushSubnormals {
 }  // namespace
 
 void parallel_for(int64_t count, int64_t cost, FunctionRef<void(Range)> body, Subnormals subnormals) {
+  const bool flushes = subnormals == Subnormals::flush && !is_bitwise();
 #pragma omp parallel if (count > 1 && count * cost >= kElementsWorthAFork)
   {
     std::optional<FlushSubnormals> flush;
-    if (subnormals == Subnormals::flush) flush.emplace();
+    if (flushes) flush.emplace();
     const Range part = even_part(count, omp_get_num_threads(), omp_get_thread_num());
     if (part.size() > 0) body(part);
   }
 }
 
 void parallel_tasks(int64_t count, FunctionRef<void(int64_t task, int thread)> body) {
+  const bool flushes = !is_bitwise();
 #pragma omp parallel if (count > 1)
   {
-    [[maybe_unused]] const FlushSubnormals flush;
+    std::optional<FlushSubnormals> flush;
+    if (flushes) flush.emplace();
 #pragma omp for schedule(dynamic) nowait
     for (int64_t task = 0; task < count; ++task) body(task, omp_get_thread_num());
   }
@@ -54,5 +59,9 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t task, int thread)> b
 int thread_count() { return omp_get_max_threads(); }
 
 void set_thread_count(int threads) { omp_set_num_threads(threads); }
+
+bool is_bitwise() { return is_bitwise_thread; }
+
+void set_bitwise(bool is_on) { is_bitwise_thread = is_on; }
 
 }  // namespace lockstep::cpu

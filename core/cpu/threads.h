@@ -21,4 +21,9 @@ int thread_count();
 /// Sets the thread count of the parallel regions that the calling thread starts, oneDNN's included.
 void set_thread_count(int threads);
 
+/// Whether the calling thread runs ops for a bitwise back end. Its parallel regions then keep subnormals, because x86
+/// and Arm flush them by different rules.
+bool is_bitwise();
+void set_bitwise(bool is_on);
+
 }  // namespace lockstep::cpu

@@ -82,15 +82,19 @@ __global__ void __launch_bounds__(kMostRowThreads)
   if (gradient) write_gradients(shard, blockIdx.x, summary, scale);
 }
 
-/// Adds the tokens' losses to `loss_sum`. It runs as a single block, so the order of the sum is fixed.
-__global__ void add_losses(Shard shard, const ops::LogitSummary* stats, int64_t shards, double* loss_sum) {
+/// Writes the tokens' losses and adds them to `loss_sum`, where each is given. It runs as a single block, so the order
+/// of the sum is fixed.
+__global__ void add_losses(Shard shard, const ops::LogitSummary* stats, int64_t shards, double* loss_sum,
+                           float* losses) {
   const int64_t tokens = shard.logits.rows();
   double sum = 0;
   for (int64_t token = threadIdx.x; token < tokens; token += kBlock) {
-    if (shard.labels[token] >= 0) sum += ops::token_loss(ops::join_shards(stats, shards, tokens, token));
+    const float loss = shard.labels[token] >= 0 ? ops::token_loss(ops::join_shards(stats, shards, tokens, token)) : 0;
+    if (losses != nullptr) losses[token] = loss;
+    sum += loss;
   }
   sum = block_reduce(sum);
-  if (threadIdx.x == 0) *loss_sum += sum;
+  if (threadIdx.x == 0 && loss_sum != nullptr) *loss_sum += sum;
 }
 
 __global__ void __launch_bounds__(kMostRowThreads)
@@ -115,7 +119,8 @@ void run(const ops::CrossEntropy& op, const Queue& queue) {
   } else if (op.gradient) {
     launch(logit_gradients, rows, queue.stream, shard, stats, shards, op.scale);
   }
-  launch(add_losses, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>());
+  launch(add_losses, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>(),
+         op.losses.data<float>());
 }
 
 }  // namespace lockstep::cuda

@@ -125,7 +125,7 @@ class CudaBackend : public StreamBackend {
       if (is_fp8(matmul->a.dtype()) && !native_fp8_) {
         refuse("FP8 needs a GPU of sm_89 or later, and this is {}; use bf16, or the CPU", info().description);
       }
-      return kGpuMatmulWorkspaceBytes;
+      return is_ordered(*matmul) ? 0 : kGpuMatmulWorkspaceBytes;
     }
     return std::visit([](const auto& alternative) { return cuda::workspace_bytes(alternative); }, op);
   }
@@ -143,11 +143,15 @@ class CudaBackend : public StreamBackend {
     return make_stream_clock([this] { return stream(); });
   }
 
+  void set_bitwise(bool is_on) override {
+    if (is_on != is_bitwise()) graphs_.forget();
+    StreamBackend::set_bitwise(is_on);
+  }
   void use_fused_attention(bool is_on) override {
     graphs_.forget();
     is_fused_on_ = is_on;
   }
-  FusedAttention* fused_attention() const override { return is_fused_on_ ? fused_.get() : nullptr; }
+  FusedAttention* fused_attention() const override { return is_fused_on_ && !is_bitwise() ? fused_.get() : nullptr; }
   void use_graphs(GpuWarning if_capture_fails) override {
     require(can_use_graphs() || !if_capture_fails,
             "CUDA graphs need the memory pool, which LOCKSTEP_NO_POOL turns off");
@@ -178,7 +182,10 @@ class CudaBackend : public StreamBackend {
       std::visit([&](const auto& alternative) { execute(alternative, {stream_.get(), launch.workspace}); }, launch.op);
     }
   }
-  void execute(const ops::Matmul& op, const Queue& queue) { matmul_.run(op, queue); }
+  void execute(const ops::Matmul& op, const Queue& queue) {
+    is_ordered(op) ? run_ordered(op, queue) : matmul_.run(op, queue);
+  }
+  bool is_ordered(const ops::Matmul& op) const { return is_bitwise() || op.fixed_point; }
   void execute(const auto& op, const Queue& queue) { cuda::run(op, queue); }
 
   void require_head_fits(const ops::Attention& op) const {

@@ -10,6 +10,8 @@ using Real = float;
 #define LOCKSTEP_ELEMENT __device__ __forceinline__
 LOCKSTEP_ELEMENT float exp_of(float x) { return __expf(x); }
 LOCKSTEP_ELEMENT float sqrt_of(float x) { return sqrtf(x); }
+LOCKSTEP_ELEMENT float abs_of(float x) { return fabsf(x); }
+LOCKSTEP_ELEMENT float mul_add(float a, float b, float c) { return fmaf(a, b, c); }
 LOCKSTEP_ELEMENT float if_less(float a, float b, float yes, float no) { return a < b ? yes : no; }
 
 #include "core/ops/element_math.inc"
@@ -153,6 +155,9 @@ class Rows {
   DType dtype_;
 };
 
+/// The 64-bit integer that atomicAdd takes. Its sums wrap around, so they serve for signed numbers too.
+using Atomic64 = unsigned long long;
+
 __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t global_warp() { return global_thread() / kWarp; }
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % kWarp); }
@@ -194,6 +199,10 @@ struct Add {
 };
 struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+/// The maximum of the bits of two magnitudes. They sort as the magnitudes do, with NaN above infinity.
+struct MaxBits {
+  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a > b ? a : b; }
 };
 
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;

@@ -20,9 +20,9 @@ __global__ void rotary_table(float* table, int64_t positions, int64_t pairs, int
                              ops::RotaryScaling scaling) {
   const Division at = divide(global_thread(), pairs);
   if (at.quotient >= positions) return;
-  const double angle = ops::rotary_angle(at.quotient, at.remainder, pairs, base, scaling);
-  table[at.quotient * stride + at.remainder] = static_cast<float>(cos(angle));
-  table[at.quotient * stride + pairs + at.remainder] = static_cast<float>(sin(angle));
+  const portable::CosSin angle = ops::rotary_angle(at.quotient, at.remainder, pairs, base, scaling);
+  table[at.quotient * stride + at.remainder] = static_cast<float>(angle.cos);
+  table[at.quotient * stride + pairs + at.remainder] = static_cast<float>(angle.sin);
 }
 
 __global__ void convert(Rows in, Rows out) {

@@ -17,7 +17,7 @@ __global__ void embed(const int32_t* ids, Rows table, Rows out, int64_t first_id
   });
 }
 
-using Count = unsigned long long;  // what atomicAdd takes
+using Count = Atomic64;
 
 constexpr int kEmbeddingStrip = kWarp * kPack;  ///< the channels that one warp sums
 constexpr int kFrequentRowWarps = 32;

@@ -64,11 +64,6 @@ class Fp8Rows {
   int64_t stride_;
 };
 
-/// The maximum of the bits of two magnitudes. They sort as the magnitudes do, with NaN above infinity.
-struct MaxBits {
-  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a > b ? a : b; }
-};
-
 /// An ops::Fp8Cast, for a kernel.
 struct Fp8Target {
   Fp8Rows out;

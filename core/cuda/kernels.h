@@ -35,6 +35,14 @@ void run(const ops::CrossEntropy& op, const Queue& queue);
 void run(const ops::GradientNorm& op, const Queue& queue);
 void run(const ops::ClipFactor& op, const Queue& queue);
 void run(const ops::AdamW& op, const Queue& queue);
+void run(const ops::AddRows& op, const Queue& queue);
+void run(const ops::AddIntegers& op, const Queue& queue);
+void run(const ops::FromFixedPoint& op, const Queue& queue);
+void run(const ops::AddExactly& op, const Queue& queue);
+void run(const ops::RoundToFp8& op, const Queue& queue);
+
+/// A GEMM on Lockstep's own kernels, for a bitwise back end or for fixed-point sums.
+void run_ordered(const ops::Matmul& op, const Queue& queue);
 
 template <class AnyOtherOp>
 int64_t workspace_bytes(const AnyOtherOp& /*op*/) {

@@ -60,8 +60,13 @@ T element_at(const std::byte* address) {
   return value;
 }
 
-/// An element as a double; NaN for an integer, which must have the same bits. E4M3 is right up to a constant factor.
-double real_value(const std::byte* address, DType dtype) {
+bool adds_in_fixed_point(const Op& op) {
+  return std::holds_alternative<ops::Matmul>(op) || std::holds_alternative<ops::AddRows>(op);
+}
+
+/// An element as a double. E4M3 and fixed-point sums are right up to a constant factor. Other integers give NaN,
+/// because they must have the same bits.
+double real_value(const std::byte* address, DType dtype, bool is_fixed_point) {
   const auto code = static_cast<unsigned>(*address);
   const auto half = [](unsigned bits) {
     return static_cast<float>(std::bit_cast<Float16>(static_cast<uint16_t>(bits)));
@@ -79,6 +84,8 @@ double real_value(const std::byte* address, DType dtype) {
       return half(code << 8U);
     case DType::e4m3:
       return half((code & 0x80U) << 8U | (code & 0x7FU) << 7U);
+    case DType::int64:
+      return is_fixed_point ? static_cast<double>(element_at<int64_t>(address)) : NAN;
     default:
       return NAN;
   }
@@ -91,15 +98,15 @@ struct Comparison {
   double errors = 0;   ///< Σ (the device's value − the CPU's)²
   double squares = 0;  ///< Σ (the CPU's value)²
 
-  Comparison(const Tensor& operand, const Mirror& mirror) : tensor(operand) {
+  Comparison(const Tensor& operand, const Mirror& mirror, bool is_fixed_point) : tensor(operand) {
     const int64_t size = size_of(tensor.dtype());
     for (int64_t index = 0; index < tensor.size(); ++index) {
       const std::byte* expected = tensor.data(index / tensor.cols()) + index % tensor.cols() * size;
       const std::byte* actual = mirror.from_device.data() + (expected - mirror.begin);
       const bool agree = std::memcmp(actual, expected, size) == 0;
       if (agree && std::memcmp(expected, mirror.before.data() + (expected - mirror.begin), size) == 0) continue;
-      const double reference = real_value(expected, tensor.dtype());
-      const double value = real_value(actual, tensor.dtype());
+      const double reference = real_value(expected, tensor.dtype(), is_fixed_point);
+      const double value = real_value(actual, tensor.dtype(), is_fixed_point);
       if (std::isfinite(reference)) squares += reference * reference;
       const bool both_are_nan = is_real(tensor.dtype()) && std::isnan(value) && std::isnan(reference);
       if (!agree && !both_are_nan) errors += std::pow(value - reference, 2);
@@ -144,6 +151,12 @@ std::vector<Mirror> run_on_copies(Backend& device, Op op) {
 CrossCheckedBackend::CrossCheckedBackend(Backend& cpu, Backend& device, double tolerance)
     : Backend(device.info(), std::make_unique<PlainMemory>()), cpu_(cpu), device_(device), tolerance_(tolerance) {}
 
+void CrossCheckedBackend::set_bitwise(bool is_on) {
+  Backend::set_bitwise(is_on);
+  cpu_.set_bitwise(is_on);
+  device_.set_bitwise(is_on);
+}
+
 void CrossCheckedBackend::launch(const Op& op, const Tensor& /*workspace*/) {
   if (!is_checking_) return cpu_.run(op);
   std::vector<Mirror> mirrors;
@@ -157,7 +170,8 @@ void CrossCheckedBackend::launch(const Op& op, const Tensor& /*workspace*/) {
   cpu_.run(op);
   Op own = op;
   std::vector<Comparison> comparisons;
-  for (const Tensor* tensor : tensors_of(own)) comparisons.emplace_back(*tensor, mirror_of(mirrors, *tensor));
+  for (const Tensor* tensor : tensors_of(own))
+    comparisons.emplace_back(*tensor, mirror_of(mirrors, *tensor), adds_in_fixed_point(op));
   for (const Comparison& comparison : comparisons) {
     const DType dtype = comparison.tensor.dtype();
     const double error = relative_error(comparison, comparisons);

@@ -23,6 +23,7 @@ class CrossCheckedBackend : public Backend {
   /// The largest relative error so far, among the outputs that are not FP8.
   double largest_error() const { return largest_error_; }
 
+  void set_bitwise(bool is_on) override;
   void upload(const void* from, const Tensor& to) override { cpu_.upload(from, to); }
   void download(const Tensor& from, void* to) override { cpu_.download(from, to); }
   int64_t workspace_bytes(const Op& /*op*/) override { return 0; }

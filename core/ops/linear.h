@@ -4,12 +4,14 @@
 
 #include <string_view>
 
-#include "core/tensor.h"
+#include "core/ops/bitwise.h"
 
 namespace lockstep::ops {
 
 /// The inner dimension k of an FP8 GEMM must be a multiple of this.
 inline constexpr int64_t kFp8Multiple = 16;
+
+inline constexpr int64_t kLongestLeaf = 512;
 
 /// An activation fused into a GEMM of real operands. A back end may or may not round the GEMM's result before it.
 enum class Epilogue : std::uint8_t {
@@ -23,6 +25,9 @@ enum class Epilogue : std::uint8_t {
 /// a and b may also both be FP8, in any formats: contiguous, with b alone transposed. The result is then multiplied by
 /// `a_unscale` and `b_unscale`, and `out` is bf16, or fp32 to accumulate. A GPU cannot multiply two E5M2 operands, and
 /// needs the rows of a, b and out, and the bias, to start and end on multiples of 16 bytes.
+///
+/// With `fixed_point`, `out` is int64 sums, and the product over each leaf of the inner dimension is one fp32 term of
+/// them. That is a weight's gradient, so a alone is transposed, and the op accumulates.
 struct Matmul {
   static constexpr std::string_view kName = "matmul";
   Tensor a;     ///< [m, k], or [k, m] if transposed
@@ -36,7 +41,9 @@ struct Matmul {
   Tensor b_unscale;                    ///< the same for b
   bool fast_accumulation = false;      ///< for FP8 only: a GPU may accumulate in less than fp32
   Epilogue epilogue = Epilogue::none;  ///< not with `accumulate`
-  Tensor gelu_input;  ///< like `out`, for an epilogue; on a GPU its rows start a multiple of 8 elements apart
+  Tensor gelu_input;   ///< like `out`, for an epilogue; on a GPU its rows start a multiple of 8 elements apart
+  Tensor fixed_point;  ///< optional, updated in place: a FixedPoint
+  Leaves leaves;       ///< for `fixed_point`; none may be longer than kLongestLeaf
 
   /// The inner dimension, k.
   int64_t depth() const { return transpose_a ? a.rows() : a.cols(); }

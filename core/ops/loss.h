@@ -39,10 +39,11 @@ struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
   LogitShard shard;
   Tensor stats;     ///< fp32 [shards × T, 3], contiguous: every shard's LogitStats, one after another
-  Tensor loss_sum;  ///< fp64 [1, 1], +=
+  Tensor loss_sum;  ///< fp64 [1, 1], +=; optional with `losses`
   bool gradient = false;
   float scale = 1;
   bool computes_stats = false;  ///< for a single shard: the op writes `stats` itself, so LogitStats is not run
+  Tensor losses;                ///< fp32 [1, T], optional, overwritten: each token's loss, and 0 for a masked one
   bool operator==(const CrossEntropy&) const = default;
 };
 

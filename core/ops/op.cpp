@@ -35,7 +35,7 @@ class Checker {
 
   void operator()(const ops::Checksum& op) const {
     real("in", op.in);
-    holds(op.in.rows() == 1, "in must be one row");
+    holds(op.in.rows() == 1 || op.index_stride >= op.in.cols(), "the rows' indices must not overlap");
     is("out", op.out, DType::int64, 1, 1);
   }
 
@@ -55,7 +55,8 @@ class Checker {
     is("b", op.b, fp8 ? fp8_like(op.b.dtype()) : op.a.dtype(), op.transpose_b ? n : k, op.transpose_b ? k : n);
     const bool wide_out = fp8 ? op.accumulate : op.out.dtype() == DType::fp32;
     const DType working = fp8 ? DType::bf16 : op.a.dtype();
-    is("out", op.out, wide_out ? DType::fp32 : working, m, n);
+    is("out", op.out, op.fixed_point ? DType::int64 : wide_out ? DType::fp32 : working, m, n);
+    if (op.fixed_point) fixed_point_product(op);
     if (op.bias) is("bias", op.bias, op.out.dtype(), 1, n);
     holds(!(op.bias && op.accumulate), "bias and accumulate cannot be used together");
     holds(m > 0 && n > 0 && k > 0, "m, n and k must all be positive");
@@ -182,7 +183,8 @@ class Checker {
   void operator()(const CrossEntropy& op) const {
     logits(op.shard);
     records<LogitSummary>("stats", op.stats, DType::fp32, round_up(op.stats.rows(), op.shard.logits.rows()));
-    is("loss_sum", op.loss_sum, DType::fp64, 1, 1);
+    if (op.loss_sum || !op.losses) is("loss_sum", op.loss_sum, DType::fp64, 1, 1);
+    if (op.losses) is("losses", op.losses, DType::fp32, 1, op.shard.logits.rows());
     holds(!op.computes_stats || op.stats.rows() == op.shard.logits.rows(), "computes_stats needs a single shard");
   }
 
@@ -208,6 +210,44 @@ class Checker {
       like("working", op.working, op.gradients, op.working.dtype() == DType::fp16 ? DType::fp16 : DType::bf16);
     records<ClipResult>("clip", op.clip, DType::fp64, 1);
     is("sum_squares", op.sum_squares, DType::fp64, 1, 1);
+  }
+
+  void operator()(const AddRows& op) const {
+    real("in", op.in);
+    is("sums", op.sums, DType::int64, op.ids ? op.sums.rows() : 1, op.in.cols());
+    records<FixedPoint>("fixed_point", op.fixed_point, DType::fp32, 1);
+    if (op.ids) is("ids", op.ids, DType::int32, 1, op.in.rows());
+    if (!op.x && !op.stats) return;
+    like("x", op.x, op.in);
+    is("stats", op.stats, DType::fp32, op.in.rows(), 2);
+  }
+
+  void operator()(const AddIntegers& op) const {
+    is("in", op.in, DType::int64, 1, op.in.cols());
+    like("sums", op.sums, op.in);
+  }
+
+  void operator()(const FromFixedPoint& op) const {
+    is("in", op.in, DType::int64, 1, op.in.cols());
+    like("out", op.out, op.in, DType::fp32);
+    holds(op.out.data() + op.out.bytes() <= op.in.data() || op.in.data() + op.in.bytes() <= op.out.data(),
+          "out must not overlap in");
+  }
+
+  void operator()(const AddExactly& op) const {
+    real("in", op.in);
+    records<LongSum>("sum", op.sum, DType::int64, 1);
+    holds(op.power >= 1 && op.unit > 0, "the power must be at least 1, and the unit positive");
+  }
+
+  void operator()(const RoundToFp8& op) const {
+    like("in", op.in, op.in, DType::bf16);
+    like("out", op.out, op.in);
+    holds(is_fp8(op.format), "the format must be one of FP8's");
+    holds(op.leaves.run > 0 && op.leaves.length > 0, "the leaves must not be empty");
+    if (!op.scale && !op.amax) return;
+    is("scale", op.scale, DType::fp32, 1, 1);
+    is("amax", op.amax, DType::fp32, 1, 1);
   }
 
  private:
@@ -241,6 +281,12 @@ class Checker {
     is("b_unscale", op.b_unscale, DType::fp32, 1, 1);
     for (const Tensor& unscale : {op.a_unscale, op.b_unscale})
       holds(reinterpret_cast<uintptr_t>(unscale.data()) % 16 == 0, "the unscales must be aligned to 16 bytes");
+  }
+  void fixed_point_product(const Matmul& op) const {
+    records<FixedPoint>("fixed_point", op.fixed_point, DType::fp32, 1);
+    holds(is_real(op.a.dtype()) && op.transpose_a && !op.transpose_b && op.accumulate,
+          "in fixed point, a must be real and transposed, b must not be transposed, and the op must accumulate");
+    holds(op.leaves.run > 0 && op.leaves.length > 0 && op.leaves.length <= kLongestLeaf, "a leaf has 1 to 512 tokens");
   }
   void epilogue(const Matmul& op) const {
     like("gelu_input", op.gelu_input, op.out);

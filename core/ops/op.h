@@ -15,6 +15,7 @@
 
 #include "core/ops/activation.h"
 #include "core/ops/attention.h"
+#include "core/ops/bitwise.h"
 #include "core/ops/linear.h"
 #include "core/ops/loss.h"
 #include "core/ops/optimizer.h"
@@ -27,7 +28,8 @@ using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize,
                         ops::Matmul, ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm,
                         ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::RotaryTable, ops::Rotary,
                         ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
-                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW>;
+                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW, ops::AddRows,
+                        ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8>;
 
 std::string_view name_of(const Op& op);
 

@@ -8,14 +8,16 @@
 
 namespace lockstep::ops {
 
-/// RoPE's angle, in radians, for channel pair number `pair` of `pairs` at this position.
-LOCKSTEP_PORTABLE inline double rotary_angle(int64_t position, int64_t pair, int64_t pairs, double base,
-                                             const RotaryScaling& scaling) {
-  const double frequency = pow(base, -static_cast<double>(pair) / static_cast<double>(pairs));
-  const double turns = frequency * static_cast<double>(scaling.original_length) / 6.283185307179586;
+/// RoPE's angle for channel pair number `pair` of `pairs` at this position.
+LOCKSTEP_PORTABLE inline portable::CosSin rotary_angle(int64_t position, int64_t pair, int64_t pairs, double base,
+                                                       const RotaryScaling& scaling) {
+  // The frequency is in turns for each position.
+  const double frequency =
+      portable::pow(base, -static_cast<double>(pair) / static_cast<double>(pairs)) / 6.283185307179586;
+  const double turns = frequency * static_cast<double>(scaling.original_length);
   const double kept = fmin(fmax((turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns), 0.0), 1.0);
   const double slowed = frequency / scaling.factor;
-  return static_cast<double>(position) * (slowed + kept * (frequency - slowed));
+  return portable::cos_sin_of_turns(static_cast<double>(position) * (slowed + kept * (frequency - slowed)));
 }
 
 /// log₂ of the scale for FP8 current scaling, from the fp32 bits of the amax and of the format's largest value.
@@ -64,7 +66,7 @@ LOCKSTEP_PORTABLE inline LogitSummary join_shards(const LogitSummary* stats, int
 }
 
 LOCKSTEP_PORTABLE inline float token_loss(LogitSummary whole) {
-  return logf(whole.sum_exp) + (whole.max - whole.target);
+  return static_cast<float>(portable::log(whole.sum_exp)) + (whole.max - whole.target);
 }
 
 /// Up to Segment::kChunkSize elements of the flat buffers, with the flags of their segment.
@@ -97,8 +99,8 @@ LOCKSTEP_PORTABLE inline NormPart join_parts(NormPart a, NormPart b, double p) {
   const NormPart& larger = a.max < b.max ? b : a;
   const NormPart& smaller = a.max < b.max ? a : b;
   const double ratio = larger.max > 0 ? smaller.max / larger.max : 1.0;
-  const double power = summed_power(p);
-  return {larger.max, larger.sum + smaller.sum * (power == 2.0 ? ratio * ratio : pow(ratio, power)), a.zeros + b.zeros};
+
+  return {larger.max, larger.sum + smaller.sum * portable::pow(ratio, summed_power(p)), a.zeros + b.zeros};
 }
 
 LOCKSTEP_PORTABLE inline ClipResult clip_result(const NormPart* parts, int64_t count, double p, double max_norm,
@@ -106,7 +108,7 @@ LOCKSTEP_PORTABLE inline ClipResult clip_result(const NormPart* parts, int64_t c
   NormPart whole{0, 0, 0};
   for (int64_t i = 0; i < count; ++i) whole = join_parts(whole, parts[i], p);
   // 0 × sum carries a NaN into the maximum norm.
-  const double scaled = p > DBL_MAX ? whole.max + 0.0 * whole.sum : whole.max * pow(whole.sum, 1.0 / p);
+  const double scaled = p > DBL_MAX ? whole.max + 0.0 * whole.sum : whole.max * portable::pow(whole.sum, 1.0 / p);
   const double norm = scaled / loss_scale;
   return {norm, (max_norm > 0 ? fmin(1.0, max_norm / (norm + 1e-6)) : 1.0) / loss_scale, whole.zeros};
 }

@@ -65,10 +65,14 @@ struct Quantize {
 
 /// out = Σ (2i + 1) × scramble(the bits of element i), modulo 2⁶⁴, on every back end. It changes if one element does,
 /// or if two unequal ones, less than 2³² places apart, are swapped.
+///
+/// in[r, c] is element first_index + r × index_stride + c, so the checksums of a tensor's shards add up to its own.
 struct Checksum {
   static constexpr std::string_view kName = "checksum";
-  Tensor in;   ///< [1, n]
+  Tensor in;   ///< [rows, cols]
   Tensor out;  ///< int64 [1, 1], overwritten
+  int64_t first_index = 0;
+  int64_t index_stride = 0;
   bool operator==(const Checksum&) const = default;
 };
 

@@ -46,6 +46,19 @@ const Fp8Operand& Fp8Caster::weight(int64_t linear, const Tensor& values, Fp8Cop
   return operand;
 }
 
+Buffer Fp8Caster::rounded(Fp8Site site, const Tensor& values, std::optional<ops::Leaves> column_leaves) const {
+  Buffer out = backend_.allocate_like({"FP8 operand"}, values);
+  const ops::Fp8Cast cast = delayed_ ? delayed_->cast_at(site) : ops::Fp8Cast();
+  backend_.run(ops::RoundToFp8{.in = values,
+                               .out = out,
+                               .format = recipe_.type_of(site.role),
+                               .scale = cast.scale,
+                               .amax = cast.amax,
+                               .by_columns = column_leaves.has_value(),
+                               .leaves = column_leaves.value_or(ops::Leaves())});
+  return out;
+}
+
 void Fp8Caster::allocate(Fp8Operand& operand, Fp8Site site, int64_t rows, int64_t cols, Fp8Copies copies,
                          ops::Fp8Cast& cast) const {
   const MemoryLabel label =

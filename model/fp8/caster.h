@@ -48,6 +48,12 @@ class Fp8Caster {
   /// Returns a weight in FP8, with at least `copies`. It is cached for the whole step if the recipe caches weights, and
   /// is otherwise cast into `uncached`.
   const Fp8Operand& weight(int64_t linear, const Tensor& values, Fp8Copies copies, Fp8Operand& uncached);
+
+  /// For a bitwise run, which multiplies in bf16: returns `values` rounded to FP8's precision. A tensor's amax depends
+  /// on how it is sharded, so current scaling takes one scale for each vector along the GEMM's depth instead: for each
+  /// row, or if `column_leaves` is given, for each leaf of each column.
+  Buffer rounded(Fp8Site site, const Tensor& values, std::optional<ops::Leaves> column_leaves = std::nullopt) const;
+
   /// Empties the cache of FP8 weights. Call it before the weights or their scales change.
   void forget_weights() { weights_.clear(); }
 

@@ -1,5 +1,7 @@
 #include "model/layers/attention.h"
 
+#include "model/layers/weight_gradients.h"
+
 namespace lockstep {
 namespace {
 
@@ -52,7 +54,10 @@ Attention::Attention(const ModelContext& context, const AttentionSpec& spec, Rot
       output_(context, name + ".o_proj", q_channels_.global, spec.output_bias),
       qkv_exchange_(context, {heads_in(q_channels_, spec), heads_in(kv_channels_, spec), heads_in(kv_channels_, spec)},
                     spec.head_size),
-      output_exchange_(context, {heads_in(q_channels_, spec)}, spec.head_size) {}
+      repeated_exchange_(context, std::vector(3, heads_in(q_channels_, spec)), spec.head_size),
+      output_exchange_(context, {heads_in(q_channels_, spec)}, spec.head_size) {
+  if (context.is_bitwise() && spec.kv_heads < spec.heads) grouped_.emplace(context, spec);
+}
 
 Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {
   const int64_t head_size = spec_.head_size;
@@ -99,17 +104,13 @@ Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Micro
     d_attention_output = output_exchange_.to_heads(d_attention_output);
     output_by_heads = output_exchange_.to_heads(saved.attention_output);
   }
-  Buffer d_qkv = context_.backend.allocate_like({"QKV gradient"}, saved.qkv);  // [tokens × cp, (Q | K | V) / cp]
-  const Qkv d(d_qkv, d_attention_output.cols());
-  context_.backend.run(
-      ops::AttentionBackward{op_for(batch, saved, output_by_heads ? output_by_heads : saved.attention_output),
-                             d_attention_output, d.q, d.k, d.v});
+  Buffer d_qkv =
+      attend_backward(batch, saved, output_by_heads ? output_by_heads : saved.attention_output, d_attention_output);
   d_attention_output.reset();
   output_by_heads.reset();
   if (!output_.needs_input(saved.output_projection)) saved.attention_output.reset();
-  saved.qkv = std::move(d_qkv);
-  // Ulysses all-to-all back to [tokens, Q | K | V], which also sums the gradients of a replicated KV head.
-  if (batch.is_split_by_context()) saved.qkv = qkv_exchange_.to_tokens(saved.qkv);
+  saved.qkv.reset();
+  saved.qkv = as_projected(std::move(d_qkv), batch);  // [tokens, Q | K | V]
   if (rotary_ != nullptr) rotary_->backward(qk_of(saved.qkv), spec_.head_size, batch);
   if (q_norm_ && k_norm_) {
     const Qkv d_projected(saved.qkv, q_channels_.held.size());
@@ -117,9 +118,37 @@ Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Micro
     k_norm_->backward(std::move(saved.k_norm), d_projected.k);
   }
   Buffer d_x = qkv_.backward_input(x, saved.qkv, batch, saved.qkv_projection, when);  // [tokens / sp, hidden]
-  qkv_.add_bias_gradient(saved.qkv);
+  add_bias_gradient(context_, qkv_.bias_slot(), saved.qkv);
   if (!qkv_.needs_gradient(saved.qkv_projection)) saved.qkv.reset();
   return d_x;
+}
+
+Buffer Attention::attend_backward(const Microbatch& batch, const Saved& saved, const Tensor& out,
+                                  const Tensor& d_out) const {
+  const int64_t width = out.cols();
+  ops::Attention forward = op_for(batch, saved, out);
+  Buffer repeats;
+  if (grouped_) {
+    repeats = grouped_->repeat(saved.qkv.slice_cols(width, saved.qkv.cols() - width), width);
+    forward.k = repeats.slice_cols(0, width);
+    forward.v = repeats.slice_cols(width, width);
+  }
+  Buffer d_qkv = context_.activation("QKV gradient", out.rows(), width + 2 * forward.k.cols());
+  const Qkv d(d_qkv, width);
+  context_.backend.run(ops::AttentionBackward{forward, d_out, d.q, d.k, d.v});
+  return d_qkv;
+}
+
+Buffer Attention::as_projected(Buffer d_qkv, const Microbatch& batch) const {
+  // Ulysses all-to-all: [tokens × cp, (Q | K | V) / cp] -> [tokens, Q | K | V].
+  if (batch.is_split_by_context()) d_qkv = (grouped_ ? repeated_exchange_ : qkv_exchange_).to_tokens(d_qkv);
+  if (!grouped_) return d_qkv;
+  const int64_t q_width = q_channels_.held.size();
+  const int64_t kv_width = 2 * kv_channels_.held.size();
+  Buffer summed = context_.activation("QKV gradient", d_qkv.rows(), q_width + kv_width);
+  context_.backend.run(ops::Convert{d_qkv.slice_cols(0, q_width), summed.slice_cols(0, q_width)});
+  grouped_->sum(d_qkv.slice_cols(q_width, 2 * q_width), summed.slice_cols(q_width, kv_width));
+  return summed;
 }
 
 void Attention::backward_weight(const Tensor& x, const Tensor& d_y, const Microbatch& batch, Saved& saved) const {

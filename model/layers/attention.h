@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/layers/grouped_heads.h"
 #include "model/layers/parallel_linear.h"
 #include "model/layers/qk_norm.h"
 #include "model/layers/rotary.h"
@@ -58,6 +59,11 @@ class Attention {
   }
   /// The attention op on `saved.qkv`. The backward op is built from the same description.
   ops::Attention op_for(const Microbatch& batch, const Saved& saved, const Tensor& out) const;
+  /// The backward pass of that op, from its output and that output's gradient, both by heads. Returns the gradient of
+  /// Q | K | V by heads, with `grouped_` for a KV head of each query head's own.
+  Buffer attend_backward(const Microbatch& batch, const Saved& saved, const Tensor& out, const Tensor& d_out) const;
+  /// Brings that gradient to the layout of the QKV projection's output, which sums the gradients of a repeated KV head.
+  Buffer as_projected(Buffer d_qkv, const Microbatch& batch) const;
 
   const ModelContext& context_;
   AttentionSpec spec_;
@@ -69,7 +75,9 @@ class Attention {
   std::optional<QkNorm> q_norm_;
   std::optional<QkNorm> k_norm_;
   RowParallelLinear output_;
+  std::optional<GroupedHeads> grouped_;  ///< only in a bitwise run, and if heads share a KV head
   UlyssesAllToAll qkv_exchange_;
+  UlyssesAllToAll repeated_exchange_;  ///< for `grouped_`
   UlyssesAllToAll output_exchange_;
 };
 

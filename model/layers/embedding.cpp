@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/layers/tensor_parallel.h"
+#include "model/layers/weight_gradients.h"
 
 namespace lockstep {
 namespace {
@@ -82,7 +83,6 @@ Buffer Embedding::forward(const Microbatch& batch) const {
 
 void Embedding::backward_weight(Buffer d_y, const Microbatch& batch) const {
   if (context_.is_frozen()) return;
-  const ParameterTable& table = context_.table;
   scale_and_drop(d_y, batch);  // dropout and scaling are their own backward pass
   // All-gather with sequence parallelism: [tokens / sp, hidden] -> [tokens, hidden].
   SequenceAllGather gathered(context_, batch, d_y);
@@ -92,10 +92,10 @@ void Embedding::backward_weight(Buffer d_y, const Microbatch& batch) const {
   for (const Range learning : {Range{0, padding}, Range{padding + 1, context_.spec.vocab_size}}) {
     const Range ids = words_.ids.overlap(learning);
     if (ids.size() == 0) continue;
-    const Tensor d_words = table.gradient(words_.slot).slice_rows(ids.begin - words_.ids.begin, ids.size());
-    context_.backend.run(ops::EmbedBackward{batch.tokens(), whole, d_words, ids.begin});
+    const int64_t first = words_.ids.begin;
+    add_table_gradient(context_, words_.slot, {ids.begin - first, ids.end - first}, first, batch.tokens(), whole);
   }
-  if (positions_) context_.backend.run(ops::EmbedBackward{batch.residual_positions(), d_y, table.gradient(positions_)});
+  if (positions_) add_table_gradient(context_, positions_, {0, positions_.rows}, 0, batch.residual_positions(), d_y);
 }
 
 void Embedding::scale_and_drop(const Tensor& x, const Microbatch& batch) const {

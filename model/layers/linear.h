@@ -32,15 +32,15 @@ class Linear {
   bool needs_input(const Saved& saved) const { return adapter_ || (trains() && !saved.input.transposed); }
   bool needs_gradient(const Saved& saved) const { return adapter_ || (trains() && !saved.gradient.transposed); }
 
-  /// The bias's gradient; absent if there is no bias, or it is frozen. The caller adds the sum of d_y's rows to it, in
-  /// a kernel that reads d_y anyway.
-  Tensor bias_gradient() const { return context_.table.gradient(bias_); }
+  /// The bias, which may be empty. The caller adds the sum of d_y's rows to its gradient, if it can in a kernel that
+  /// reads d_y anyway.
+  const Slot& bias_slot() const { return bias_; }
 
  protected:
   /// The forward GEMM or the input gradient's GEMM, which can be run a chunk of tokens at a time.
   class WeightGemm {
    public:
-    /// `whole` is the GEMM for all tokens, without its weight `b`. In FP8 its `a` is taken from `cast`, or is cast
+    /// `whole` is the GEMM for all tokens, with the weight as `b`. In FP8 its `a` is taken from `cast`, or is cast
     /// chunk by chunk if `cast` has no plain copy.
     WeightGemm(const Linear& linear, const Microbatch& batch, const ops::Matmul& whole, const Fp8Operand& cast);
     WeightGemm(const WeightGemm&) = delete;
@@ -54,12 +54,16 @@ class Linear {
     Fp8Site site_;
     ops::Matmul whole_;
     Fp8Operand uncached_weight_;
+    Buffer rounded_weight_;  ///< for FP8 in a bitwise run
   };
 
   Linear(const ModelContext& context, std::vector<Projection> projections, const Extent& inputs, Copies adapter_copies);
 
   bool trains() const { return weight_.group == ParameterGroup::trained; }
   bool has_weight_gradients() const { return trains() || adapter_; }
+  /// Whether operands get FP8 copies. In a bitwise run they are instead rounded for each GEMM, and stay in bf16.
+  bool casts(const Microbatch& batch) const { return batch.fp8() != nullptr && !context_.is_bitwise(); }
+  Tensor weight() const { return context_.table.working(weight_); }
   Dropout adapter_dropout(const Microbatch& batch) const { return adapter_.dropout(batch, number_); }
 
   CastRequest request(Fp8Operand& operand, Fp8Role role, const Microbatch& batch, Fp8Copies copies) const;

@@ -1,5 +1,7 @@
 #include "model/layers/mlp.h"
 
+#include "model/layers/weight_gradients.h"
+
 namespace lockstep {
 namespace {
 
@@ -43,7 +45,7 @@ Buffer Mlp::backward_input(const Tensor& x, const Tensor& d_y, const Microbatch&
   // d_y [tokens / sp, hidden] -> d_activated [tokens, ffn / tp] -> the gradient of pre_activation, which replaces it.
   if (batch.has_gelu_epilogue()) {
     saved.pre_activation = down_.backward_input(saved.activated, d_y, batch, saved.down, when, saved.pre_activation);
-    up_.add_bias_gradient(saved.pre_activation);
+    add_bias_gradient(context_, up_.bias_slot(), saved.pre_activation);
   } else {
     activation_backward(down_.backward_input(saved.activated, d_y, batch, saved.down, when), batch, saved);
   }
@@ -61,8 +63,9 @@ void Mlp::activation_backward(const Tensor& d_activated, const Microbatch& batch
                                                .in = saved.pre_activation,
                                                .d_out = d_activated,
                                                .d_in = request.needs_values ? Tensor(saved.pre_activation) : Tensor(),
-                                               .d_bias = up_.bias_gradient(),
+                                               .d_bias = fusable_gradient(context_, up_.bias_slot()),
                                                .cast = request.cast});
+  if (context_.is_bitwise()) add_bias_gradient(context_, up_.bias_slot(), saved.pre_activation);
   if (!request.needs_values) saved.pre_activation.reset();
 }
 

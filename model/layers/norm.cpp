@@ -1,5 +1,7 @@
 #include "model/layers/norm.h"
 
+#include "model/layers/weight_gradients.h"
+
 namespace lockstep {
 
 Norm::Norm(const ModelContext& context, const NormSpec& spec, const std::string& name, int64_t width, Copies copies)
@@ -32,7 +34,9 @@ Norm::Saved Norm::forward(Buffer input, const ops::BiasDropoutAdd& add, const Ca
   return saved;
 }
 
-Buffer Norm::backward(const Saved& saved, Buffer d_output, const Tensor& d_residual, const ops::SumRows& sum) const {
+Buffer Norm::backward(const Saved& saved, Buffer d_output, const Tensor& d_residual, const OtherBias& other) const {
+  if (context_.is_bitwise()) add_in_fixed_point(saved, d_output, other);
+  const Tensor d_other = fusable_gradient(context_, other.slot);
   context_.backend.run(ops::NormBackward{.kind = spec_.kind,
                                          .x = saved.input,
                                          .stats = saved.stats,
@@ -40,10 +44,17 @@ Buffer Norm::backward(const Saved& saved, Buffer d_output, const Tensor& d_resid
                                          .d_out = d_output,
                                          .d_residual = d_residual,
                                          .d_x = d_output,
-                                         .d_gain = context_.table.gradient(gain_),
-                                         .d_bias = context_.table.gradient(bias_),
-                                         .sum = sum.out ? sum : ops::SumRows()});
+                                         .d_gain = fusable_gradient(context_, gain_),
+                                         .d_bias = fusable_gradient(context_, bias_),
+                                         .sum = d_other ? ops::SumRows{other.d_y, d_other} : ops::SumRows()});
   return d_output;
+}
+
+void Norm::add_in_fixed_point(const Saved& saved, const Tensor& d_output, const OtherBias& other) const {
+  if (const Tensor d_gain = context_.table.gradient(gain_))
+    context_.backend.run(ops::AddRows{d_output, d_gain, context_.table.fixed_point(gain_), saved.input, saved.stats});
+  add_bias_gradient(context_, bias_, d_output);
+  add_bias_gradient(context_, other.slot, other.d_y);
 }
 
 }  // namespace lockstep

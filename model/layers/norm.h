@@ -18,6 +18,12 @@ class Norm {
     Buffer output;  ///< absent if only its FP8 cast was asked for
   };
 
+  /// A linear layer's bias, and the gradient of that layer's output.
+  struct OtherBias {
+    Slot slot;
+    Tensor d_y;
+  };
+
   /// A norm of the residual, [tokens / sp, hidden].
   Norm(const ModelContext& context, const NormSpec& spec, const std::string& name)
       : Norm(context, spec, name, context.spec.hidden_size, context.on_the_residual()) {}
@@ -26,11 +32,13 @@ class Norm {
   /// Normalises `input`. If `add` is given, that residual add writes `input` first, fused into the same kernel.
   Saved forward(Buffer input, const ops::BiasDropoutAdd& add = {}, const CastRequest& request = {}) const;
   /// Returns the input gradient plus `d_residual`, if given, in the memory of `d_output`, and adds to the gradients of
-  /// gain and bias. If `sum` has an `out`, that sum of rows (a linear layer's bias gradient) is fused into the same
-  /// kernel.
-  Buffer backward(const Saved& saved, Buffer d_output, const Tensor& d_residual, const ops::SumRows& sum = {}) const;
+  /// gain and bias. The gradient of `other`, if that has one, is fused into the same kernel.
+  Buffer backward(const Saved& saved, Buffer d_output, const Tensor& d_residual, const OtherBias& other = {}) const;
 
  private:
+  /// For a bitwise run, in which the three sums over rows are ops of their own.
+  void add_in_fixed_point(const Saved& saved, const Tensor& d_output, const OtherBias& other) const;
+
   const ModelContext& context_;
   NormSpec spec_;
   Slot gain_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/layers/tensor_parallel.h"
+#include "model/layers/weight_gradients.h"
 
 namespace lockstep {
 namespace {
@@ -25,22 +26,20 @@ OutputHead::OutputHead(const ModelContext& context, const Embedding* embedding)
     : context_(context),
       norm_unit_(context.table.begin_unit()),
       norm_(context, context.spec.norm(), "model.norm"),
-      adapter_(context, {head_outputs(context)}, Extent::whole(context.spec.hidden_size),
-               context.summed_over_tensor_ranks()),
+      adapter_(context, {head_outputs(context)}, Extent::whole(context.spec.hidden_size), context.replicated_factor()),
       weights_(head_weights(context, embedding)),
+      vocabulary_(context, *context.groups.tensor, {head_outputs(context).as_depth()}),
       linear_number_(context.linear_numbers.of(kHead)) {}
 
 void OutputHead::cross_entropy(Buffer x, const Microbatch& batch, const Tensor& loss_sum) const {
-  run_chunks(SequenceAllGather(context_, batch, normalize(std::move(x)).output).result(), batch, {.loss_sum = loss_sum},
-             {});
+  run_chunks(SequenceAllGather(context_, batch, normalize(std::move(x)).output).result(), batch, {loss_sum}, {});
 }
 
 Buffer OutputHead::cross_entropy_and_backward(Buffer x, const Microbatch& batch, const Loss& loss) const {
   const Norm::Saved normed = normalize(std::move(x));  // [tokens / sp, hidden]
-  Buffer d_normed = context_.activation("head input gradient", batch.size(), context_.spec.hidden_size);
+  Buffer d_normed = vocabulary_.allocate_result("head input gradient", batch.size(), context_.spec.hidden_size);
   // With sequence parallelism, an all-gather to [tokens, hidden] comes first.
-  run_chunks(SequenceAllGather(context_, batch, normed.output).result(), batch,
-             {.loss_sum = loss.sum, .gradient = true, .scale = loss.token_weight}, d_normed);
+  run_chunks(SequenceAllGather(context_, batch, normed.output).result(), batch, loss, d_normed);
   // Each rank's d_normed covers only its vocabulary shard: all-reduce, or reduce-scatter, to [tokens / sp, hidden].
   d_normed = TensorParallelReduce(context_, batch, std::move(d_normed)).result();
   divide_by_logits_scaling(d_normed);
@@ -74,51 +73,90 @@ void OutputHead::show(const Microbatch& batch, ActivationObserver::End end, cons
   batch.show(kHead, end, unscaled);
 }
 
-void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, ops::CrossEntropy op,
-                            const Tensor& d_normed) const {
+int64_t OutputHead::chunk_size(const Microbatch& batch, int64_t first) const {
   constexpr int64_t kTokenMultiple = 16;  // keeps every chunk's rows aligned for the matrix kernels
-  Backend& backend = context_.backend;
-  Communicator& tensor = *context_.groups.tensor;
-  const int64_t tokens = normed.rows();
-  const DeviceInfo::LogitChunk most = backend.info().logit_chunk;
-  const int64_t chunks = std::max(ceil_div(tokens, most.tokens),
-                                  ceil_div(tokens * weights_.slot.rows * size_of(context_.dtype), most.bytes));
-  const int64_t chunk_size = round_up(ceil_div(tokens, chunks), kTokenMultiple);
+  const int64_t tokens = batch.size();
+  const int64_t width = context_.is_bitwise() ? context_.spec.vocab_size : weights_.slot.rows;
+  const DeviceInfo::LogitChunk most = context_.backend.info().logit_chunk;
+  const int64_t chunks =
+      std::max(ceil_div(tokens, most.tokens), ceil_div(tokens * width * size_of(context_.dtype), most.bytes));
+  int64_t size = round_up(ceil_div(tokens, chunks), kTokenMultiple);
+  if (context_.is_bitwise()) {  // whole runs, or else whole leaves of one run
+    const auto [run, length] = batch.leaves();
+    size = size >= run ? size / run * run : std::min(std::max(size / length * length, length), run - first % run);
+  }
+  return std::min(size, tokens - first);
+}
 
-  for (int64_t first = 0; first < tokens; first += chunk_size) {
-    const int64_t count = std::min(chunk_size, tokens - first);
+void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const Loss& loss,
+                            const Tensor& d_normed) const {
+  const Gathered weights = d_normed ? vocabulary_.own_whole_columns(context_.table.working(weights_.slot)) : Gathered();
+  const Range own = vocabulary_.own_columns(normed.cols());
+  for (int64_t first = 0, count = 0; first < normed.rows(); first += count) {
+    count = chunk_size(batch, first);
     const Tensor x = normed.slice_rows(first, count);  // [count, hidden]
     Dropout dropout = adapter_.dropout(batch, linear_number_);
     dropout.first_row += first;
     Adapter::Saved saved;
     const Buffer logits = logits_of(x, dropout, saved);  // [count, padded vocabulary / tp]
-    if (tensor.place().is_first()) show(batch, ActivationObserver::End::input, x);
+    if (context_.groups.tensor->place().is_first()) show(batch, ActivationObserver::End::input, x);
     show(batch, ActivationObserver::End::output, logits.slice_cols(0, weights_.ids.size()));
-    const Buffer stats = backend.allocate({"logit statistics", MemoryCategory::communication}, DType::fp32,
-                                          tensor.size() * count, ops::LogitSummary::kFields);
-    op.shard = {logits, batch.labels().slice_cols(first, count), weights_.ids};
-    op.stats = stats;
-    op.computes_stats = tensor.size() == 1;
-    if (!op.computes_stats) {
-      // The softmax spans all shards: all-gather each one's maximum, sum of exponentials and target logit,
-      // [tp × count, 3].
-      backend.run(ops::LogitStats{op.shard, stats.slice_rows(tensor.rank() * count, count)});
-      tensor.all_gather(stats);
-    }
-    backend.run(op);
+    const ops::CrossEntropy op{.shard = {logits, batch.labels().slice_cols(first, count), weights_.ids},
+                               .gradient = static_cast<bool>(d_normed),
+                               .scale = loss.token_weight};
+    const Gathered d_logits = context_.is_bitwise() ? apply_loss_to_whole_rows(op, loss.sum) : apply_loss(op, loss.sum);
     if (!d_normed) continue;
 
-    const Tensor& d_logits = logits;  // the cross entropy has overwritten the logits with their gradient
-    const ParameterTable& table = context_.table;
-    const Tensor d_x = d_normed.slice_rows(first, count);
     // d_x [count, hidden] = d_logits W, and d_W [padded vocabulary / tp, hidden] += d_logitsᵀ x.
-    backend.run(ops::Matmul{.a = d_logits, .b = table.working(weights_.slot), .out = d_x});
-    adapter_.backward_input(d_logits, d_x, dropout, saved);
-    adapter_.backward_weight(x, d_logits, dropout, saved);
-    if (const Tensor d_weights = table.gradient(weights_.slot)) {
-      backend.run(ops::Matmul{.a = d_logits, .b = x, .out = d_weights, .transpose_a = true, .accumulate = true});
-    }
+    const Tensor d_x = d_normed.slice_rows(first, count);
+    if (own.size() > 0)
+      context_.backend.run(ops::Matmul{.a = d_logits, .b = weights, .out = d_x.slice_cols(own.begin, own.size())});
+    adapter_.backward_input(logits, d_x, dropout, saved);
+    adapter_.backward_weight(x, logits, dropout, saved, batch);
+    if (!context_.is_frozen()) add_matrix_gradient(context_, weights_.slot, logits, x, batch);
   }
+}
+
+Buffer OutputHead::allocate_stats(int64_t rows) const {
+  return context_.backend.allocate({"logit statistics", MemoryCategory::communication}, DType::fp32, rows,
+                                   ops::LogitSummary::kFields);
+}
+
+Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) const {
+  Communicator& tensor = *context_.groups.tensor;
+  const int64_t count = op.shard.logits.rows();
+  const Buffer stats = allocate_stats(tensor.size() * count);
+  op.stats = stats;
+  op.loss_sum = loss_sum;
+  op.computes_stats = tensor.size() == 1;
+  if (!op.computes_stats) {
+    // The softmax spans all shards: all-gather each one's maximum, sum of exponentials and target logit,
+    // [tp × count, 3].
+    context_.backend.run(ops::LogitStats{op.shard, stats.slice_rows(tensor.rank() * count, count)});
+    tensor.all_gather(stats);
+  }
+  context_.backend.run(op);
+  return Gathered(op.shard.logits);
+}
+
+Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const {
+  Backend& backend = context_.backend;
+  const Tensor shard = op.shard.logits;
+  Gathered whole = vocabulary_.whole_rows(shard);  // [count, vocabulary]
+  const Buffer stats = allocate_stats(shard.rows());
+  const Buffer losses = backend.allocate({"token losses"}, DType::fp32, 1, shard.rows());
+  op.shard.logits = whole;
+  op.shard.vocabulary = {0, whole.cols()};
+  op.stats = stats;
+  op.computes_stats = true;
+  op.losses = losses;
+  backend.run(op);
+  if (context_.groups.tensor->place().is_first()) backend.run(ops::AddExactly{losses, loss_sum});
+  // The shard's padding needs no gradient written: its weights are zeros, and so were its logits.
+  const Range ids = weights_.ids;
+  if (op.gradient && whole.data() != shard.data() && ids.size() > 0)
+    backend.run(ops::Convert{whole.slice_cols(ids.begin, ids.size()), shard.slice_cols(0, ids.size())});
+  return whole;
 }
 
 Buffer OutputHead::logits_of(const Tensor& normed, const Dropout& dropout, Adapter::Saved& saved) const {

@@ -18,13 +18,17 @@ namespace lockstep {
 /// softmax statistics per token.
 /// Backward: an all-reduce of the gradient of norm(x), or with sequence parallelism a reduce-scatter.
 ///
+/// A bitwise run gathers each chunk's logits instead, and every tensor rank takes the whole softmax.
+///
 /// The logits are the largest activation, so they exist for only one chunk of tokens at a time. The head's backward
 /// pass, weight gradient included, therefore runs inside its forward pass, and is never deferred.
 class OutputHead {
  public:
   /// Where the cross entropy goes, and how much each target counts in the gradients.
   struct Loss {
-    Tensor sum;              ///< an fp64 scalar, to which −log p(label) of every target is added
+    /// −log p(label) of every target is added here: an fp64 scalar on every tensor rank, or in a bitwise run an
+    /// ops::LongSum on the first.
+    Tensor sum;
     float token_weight = 1;  ///< the gradients are those of token_weight × sum
   };
 
@@ -33,7 +37,7 @@ class OutputHead {
 
   Units units() const { return {norm_unit_, weights_.slot.unit}; }
 
-  /// Collective over the tensor group. Adds the tokens' losses to the fp64 scalar `loss_sum`.
+  /// Collective over the tensor group. Adds the tokens' losses to `loss_sum`, which is as in `Loss`.
   void cross_entropy(Buffer x, const Microbatch& batch, const Tensor& loss_sum) const;
   /// `cross_entropy` fused with the head's whole backward pass: adds to the weight gradients, and returns d_x.
   Buffer cross_entropy_and_backward(Buffer x, const Microbatch& batch, const Loss& loss) const;
@@ -50,7 +54,14 @@ class OutputHead {
   void show(const Microbatch& batch, ActivationObserver::End end, const Tensor& values) const;
   /// Computes the logits and the loss chunk by chunk. Given `d_normed`, it also adds to the weight gradients and writes
   /// this rank's partial input gradient there. `normed` and `d_normed` are [tokens, hidden].
-  void run_chunks(const Tensor& normed, const Microbatch& batch, ops::CrossEntropy op, const Tensor& d_normed) const;
+  void run_chunks(const Tensor& normed, const Microbatch& batch, const Loss& loss, const Tensor& d_normed) const;
+  /// The number of tokens in the chunk that starts at `first`.
+  int64_t chunk_size(const Microbatch& batch, int64_t first) const;
+  /// Completes and runs `op`, which has a chunk of this rank's logits. With `op.gradient` those become their gradient.
+  /// Both return what the input gradient's GEMM multiplies: the same shard, or the gathered rows.
+  Gathered apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) const;
+  Gathered apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const;
+  Buffer allocate_stats(int64_t rows) const;
   Buffer logits_of(const Tensor& normed, const Dropout& dropout, Adapter::Saved& saved) const;
 
   const ModelContext& context_;
@@ -58,6 +69,7 @@ class OutputHead {
   Norm norm_;
   Adapter adapter_;  ///< declared in the norm's unit
   VocabularyShard weights_;
+  SplitDepth vocabulary_;
   int64_t linear_number_;
 };
 

@@ -1,16 +1,27 @@
 #include "model/layers/parallel_linear.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "model/layers/tensor_parallel.h"
 
 namespace lockstep {
+namespace {
 
 using End = ActivationObserver::End;
 
+std::vector<SplitDepth::Part> outputs_as_depth(const std::vector<Projection>& projections) {
+  std::vector<SplitDepth::Part> parts(projections.size());
+  std::ranges::transform(projections, parts.begin(), &Projection::as_depth);
+  return parts;
+}
+
+}  // namespace
+
 ColumnParallelLinear::ColumnParallelLinear(const ModelContext& context, const std::vector<Projection>& projections,
                                            bool has_bias)
-    : Linear(context, projections, Extent::whole(context.spec.hidden_size), context.summed_over_tensor_ranks()) {
+    : Linear(context, projections, Extent::whole(context.spec.hidden_size), context.replicated_factor()),
+      outputs_(context, *context.groups.tensor, outputs_as_depth(projections)) {
   std::vector<ParameterSpec> weights;
   std::vector<ParameterSpec> biases;
   for (const auto& [name, outputs, copies, padding] : projections) {
@@ -38,15 +49,12 @@ CastRequest ColumnParallelLinear::request_gradient(const Microbatch& batch, Save
   return request(saved.gradient, Fp8Role::gradient, batch, {true, trains()});
 }
 
-void ColumnParallelLinear::add_bias_gradient(const Tensor& d_y) const {
-  if (const Tensor d_bias = bias_gradient()) context_.backend.run(ops::SumRows{d_y, d_bias});
-}
-
 Buffer ColumnParallelLinear::forward(const Tensor& x, const Microbatch& batch, Saved& saved, const Tensor& gelu) const {
   // With sequence parallelism, start the all-gather of x: [tokens / sp, hidden] -> [tokens, hidden].
   SequenceAllGather input(context_, batch, x);
   Buffer y = context_.activation("linear output", batch.size(), weight_.rows);  // [tokens, out / tp]
-  ops::Matmul op{.a = input.destination(), .bias = context_.table.working(bias_), .out = y, .transpose_b = true};
+  ops::Matmul op{
+      .a = input.destination(), .b = weight(), .bias = context_.table.working(bias_), .out = y, .transpose_b = true};
   if (gelu) {
     op.epilogue = ops::Epilogue::gelu;
     op.gelu_input = std::exchange(op.out, gelu);
@@ -85,9 +93,15 @@ void ColumnParallelLinear::backward_weight(const Tensor& x, const Tensor& d_y, c
 }
 
 Buffer ColumnParallelLinear::partial_input_gradient(const Tensor& d_y, const Microbatch& batch, Saved& saved) const {
-  Buffer d_x = context_.activation("linear input gradient", batch.size(), weight_.cols);
+  Buffer d_x = outputs_.allocate_result("linear input gradient", batch.size(), weight_.cols);
   cast(saved.gradient, Fp8Role::gradient, d_y, batch, {true, trains()});
-  WeightGemm(*this, batch, {.a = d_y, .out = d_x}, saved.gradient).run({0, batch.size()});
+  {
+    const Gathered a = outputs_.whole_rows(d_y);
+    const Gathered b = outputs_.own_whole_columns(weight());
+    const Range own = outputs_.own_columns(d_x.cols());
+    WeightGemm(*this, batch, {.a = a, .b = b, .out = d_x.slice_cols(own.begin, own.size())}, saved.gradient)
+        .run({0, batch.size()});
+  }
   saved.gradient.plain.reset();
   adapter_.backward_input(d_y, d_x, adapter_dropout(batch), saved.adapter);
   return d_x;
@@ -104,8 +118,9 @@ void ColumnParallelLinear::show(const Tensor& x, const Tensor& y, const Microbat
 
 RowParallelLinear::RowParallelLinear(const ModelContext& context, const std::string& name, int64_t inputs,
                                      bool has_bias)
-    : Linear(context, {{name, Extent::whole(context.spec.hidden_size), context.summed_over_tensor_ranks()}},
-             Extent::split(inputs, context.groups.grid.tensor()), {}) {
+    : Linear(context, {{name, Extent::whole(context.spec.hidden_size), context.replicated_factor()}},
+             Extent::split(inputs, context.groups.grid.tensor()), {}),
+      inputs_(context, *context.groups.tensor, {{inputs, inputs / context.groups.tensor->size()}}) {
   const ModelSpec& spec = context.spec;
   // 2 × num_layers such outputs add up in the residual; this scaling keeps its variance independent of the depth.
   const float deviation = context.init_std() / std::sqrt(static_cast<float>(2 * spec.num_layers));
@@ -123,10 +138,14 @@ RowParallelLinear::RowParallelLinear(const ModelContext& context, const std::str
 }
 
 Buffer RowParallelLinear::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {
-  Buffer partial = context_.activation("linear output", batch.size(), weight_.rows);  // [tokens, hidden]
+  Buffer partial = inputs_.allocate_result("linear output", batch.size(), weight_.rows);  // [tokens, hidden]
   const Tensor out = partial;
   cast(saved.input, Fp8Role::input, x, batch, {true, trains()});
-  const WeightGemm gemm(*this, batch, {.a = x, .out = out, .transpose_b = true}, saved.input);
+  const Gathered a = inputs_.whole_rows(x);
+  const Gathered b = inputs_.own_whole_rows(weight());
+  const Range own = inputs_.own_columns(out.cols());
+  const WeightGemm gemm(
+      *this, batch, {.a = a, .b = b, .out = out.slice_cols(own.begin, own.size()), .transpose_b = true}, saved.input);
   // x [tokens, in / tp] × Wᵀ, chunk by chunk. Each chunk's all-reduce (or reduce-scatter) overlaps the next one's GEMM.
   TensorParallelReduce sum(context_, batch, std::move(partial), [&](Range rows) {
     gemm.run(rows);
@@ -148,6 +167,7 @@ Buffer RowParallelLinear::backward_input(const Tensor& x, const Tensor& d_y, con
     cast(saved.gradient, Fp8Role::gradient, gradient.result(), batch, {true, trains()});
   const WeightGemm gemm(*this, batch,
                         {.a = gradient.destination(),
+                         .b = weight(),
                          .out = d_x,
                          .epilogue = gelu_input ? ops::Epilogue::gelu_backward : ops::Epilogue::none,
                          .gelu_input = gelu_input},

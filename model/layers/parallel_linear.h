@@ -4,6 +4,8 @@
 // backward pass. Sequence parallelism splits each into a reduce-scatter and an all-gather. Every pass is collective
 // over the tensor group, and a collective overlaps a GEMM where it can: that of the other gradient, or its own on
 // another chunk of the tokens.
+//
+// In a bitwise run, the two GEMMs whose depth is split first gather it; see `SplitDepth`.
 #pragma once
 
 #include "model/layers/linear.h"
@@ -29,8 +31,6 @@ class ColumnParallelLinear : public Linear {
   CastRequest request_residual(const Microbatch& batch, Saved& saved, InputUse use) const;
   /// The FP8 cast to fuse into the op that makes d_y.
   CastRequest request_gradient(const Microbatch& batch, Saved& saved) const;
-  /// Adds the sum of d_y's rows to the bias's gradient, for a caller that has no kernel to fuse that sum into.
-  void add_bias_gradient(const Tensor& d_y) const;
 
   /// Returns y_r. If `gelu` is given, the GEMM's epilogue also writes GELU(y_r) there.
   Buffer forward(const Tensor& x, const Microbatch& batch, Saved& saved, const Tensor& gelu = {}) const;
@@ -44,6 +44,8 @@ class ColumnParallelLinear : public Linear {
   Buffer partial_input_gradient(const Tensor& d_y, const Microbatch& batch, Saved& saved) const;
   /// Passes each projection's input and output to the activation observer.
   void show(const Tensor& x, const Tensor& y, const Microbatch& batch) const;
+
+  SplitDepth outputs_;
 };
 
 /// y = x Wᵀ + b, with the inputs split: y = Σ_r x_r W_rᵀ + b over the tensor ranks r. The result is added to the
@@ -72,6 +74,8 @@ class RowParallelLinear : public Linear {
  private:
   /// Passes the input, and the output with its bias added, to the activation observer.
   void show(const Tensor& x, const Tensor& y, const Microbatch& batch) const;
+
+  SplitDepth inputs_;
 };
 
 }  // namespace lockstep

@@ -2,13 +2,23 @@
 
 #include <cmath>
 
+#include "model/layers/weight_gradients.h"
 #include "model/lora/targets.h"
 
 namespace lockstep {
+namespace {
+
+/// Whether the tensor ranks split a layer's inputs, as a row-parallel layer's are. Otherwise they split its outputs.
+bool is_split(const Extent& inputs) { return inputs.held.size() < inputs.global; }
+
+}  // namespace
 
 Adapter::Adapter(const ModelContext& context, const std::vector<Projection>& projections, const Extent& inputs,
                  Copies copies)
-    : context_(context), first_input_(inputs.held.begin) {
+    : context_(context),
+      first_input_(inputs.held.begin),
+      inputs_(is_split(inputs) ? SplitDepth(context, *context.groups.tensor, {{inputs.global, inputs.held.size()}})
+                               : SplitDepth(context)) {
   const int64_t rank = context.spec.lora.rank;
   std::vector<ParameterSpec> factors;
   int64_t first_output = 0;
@@ -30,7 +40,9 @@ Adapter::Adapter(const ModelContext& context, const std::vector<Projection>& pro
                                           .cols = Extent::whole(rank),
                                           .padding_rows = projection.padding,
                                           .copies = projection.copies});
-    parts_.push_back({b, first, (std::ssize(factors) - 1) * rank});
+    parts_.push_back({b, first, (std::ssize(factors) - 1) * rank,
+                      is_split(inputs) ? SplitDepth(context)
+                                       : SplitDepth(context, *context.groups.tensor, {projection.as_depth()})});
   }
   if (!factors.empty()) a_ = context.table.declare_fused(factors);
 }
@@ -50,19 +62,22 @@ void Adapter::forward_rows(Range rows, const Tensor& x, const Tensor& y, Dropout
   if (rows.begin == 0) saved.low_rank = context_.activation("adapter's low rank", x.rows(), a_.rows);
   const Tensor low_rank = chunk_of(saved.low_rank);
   // low_rank [tokens, r] = scale × dropout(x) Aᵀ, and then y [tokens, out] += low_rank Bᵀ for each projection.
-  context_.backend.run(ops::Matmul{
-      .a = kept ? Tensor(kept) : chunk_of(x), .b = table.working(a_), .out = low_rank, .transpose_b = true});
+  const Gathered whole_x = inputs_.whole_rows(kept ? Tensor(kept) : chunk_of(x));
+  context_.backend.run(
+      ops::Matmul{.a = whole_x, .b = inputs_.whole_rows(table.working(a_)), .out = low_rank, .transpose_b = true});
   scale(low_rank);
   for (const Part& part : parts_) {
+    const Range own = inputs_.own_columns(part.b.rows);
+    if (own.size() == 0) continue;
     context_.backend.run(ops::Matmul{.a = part.ranks_in(low_rank),
-                                     .b = table.working(part.b),
-                                     .out = part.outputs_in(chunk_of(y)),
+                                     .b = table.working(part.b).slice_rows(own.begin, own.size()),
+                                     .out = part.outputs_in(chunk_of(y)).slice_cols(own.begin, own.size()),
                                      .transpose_b = true,
                                      .accumulate = true});
   }
 }
 
-void Adapter::backward_input(const Tensor& d_y, const Tensor& d_x, const Dropout& dropout, Saved& saved) const {
+void Adapter::backward_input(const Tensor& d_y, const Tensor& d_x, Dropout dropout, Saved& saved) const {
   if (!a_) return;
   Backend& backend = context_.backend;
   const ParameterTable& table = context_.table;
@@ -70,33 +85,34 @@ void Adapter::backward_input(const Tensor& d_y, const Tensor& d_x, const Dropout
   saved.gradient = backend.allocate_like({"adapter's low-rank gradient"}, saved.low_rank);
   int64_t filled = 0;
   for (const Part& part : parts_) {
-    backend.run(ops::Matmul{.a = part.outputs_in(d_y),
-                            .b = table.working(part.b),
+    const Gathered whole_d_y = part.outputs.whole_rows(part.outputs_in(d_y));
+    backend.run(ops::Matmul{.a = whole_d_y,
+                            .b = part.outputs.whole_columns(table.working(part.b)),
                             .out = part.ranks_in(saved.gradient),
                             .accumulate = part.first_rank < filled});
     filled = part.first_rank + part.b.cols;
   }
   scale(saved.gradient);
   // d_x [tokens, in] += dropout(gradient A), with the forward pass's mask.
-  if (!dropout.active()) {
-    backend.run(ops::Matmul{.a = saved.gradient, .b = table.working(a_), .out = d_x, .accumulate = true});
-    return;
-  }
-  const Buffer d_kept = backend.allocate_like({"adapter's input gradient"}, d_x);
-  backend.run(ops::Matmul{.a = saved.gradient, .b = table.working(a_), .out = d_kept});
-  backend.run(ops::BiasDropoutAdd{.in = d_kept, .residual = d_x, .out = d_x, .dropout = dropout});
+  const Range own = parts_.front().outputs.own_columns(d_x.cols());
+  if (own.size() == 0) return;
+  const Tensor a = table.working(a_).slice_cols(own.begin, own.size());
+  const Tensor out = d_x.slice_cols(own.begin, own.size());
+  if (!dropout.active()) return backend.run(ops::Matmul{.a = saved.gradient, .b = a, .out = out, .accumulate = true});
+  const Buffer d_kept = backend.allocate_like({"adapter's input gradient"}, out);
+  backend.run(ops::Matmul{.a = saved.gradient, .b = a, .out = d_kept});
+  dropout.first_channel += own.begin;
+  backend.run(ops::BiasDropoutAdd{.in = d_kept, .residual = out, .out = out, .dropout = dropout});
 }
 
-void Adapter::backward_weight(const Tensor& x, const Tensor& d_y, const Dropout& dropout, const Saved& saved) const {
+void Adapter::backward_weight(const Tensor& x, const Tensor& d_y, const Dropout& dropout, const Saved& saved,
+                              const Microbatch& batch) const {
   if (!a_) return;
-  const auto add = [&](const Slot& weight, const Tensor& d_out, const Tensor& in) {
-    context_.backend.run(ops::Matmul{
-        .a = d_out, .b = in, .out = context_.table.gradient(weight), .transpose_a = true, .accumulate = true});
-  };
   // d_B [out, r] += d_yᵀ low_rank, and d_A [r, in] += gradientᵀ dropout(x).
-  for (const Part& part : parts_) add(part.b, part.outputs_in(d_y), part.ranks_in(saved.low_rank));
+  for (const Part& part : parts_)
+    add_matrix_gradient(context_, part.b, part.outputs_in(d_y), part.ranks_in(saved.low_rank), batch);
   const Buffer kept = dropped(x, dropout);
-  add(a_, saved.gradient, kept ? kept : x);
+  add_matrix_gradient(context_, a_, saved.gradient, kept ? kept : x, batch);
 }
 
 Buffer Adapter::dropped(const Tensor& x, const Dropout& dropout) const {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "model/layers/split_depth.h"
 #include "model/microbatch.h"
 
 namespace lockstep {
@@ -15,6 +16,10 @@ struct Projection {
   int64_t padding = 0;  ///< columns after this rank's outputs
 
   int64_t width() const { return outputs.held.size() + padding; }
+  /// The outputs of a column-parallel projection, as the depth of its input gradient's GEMM.
+  SplitDepth::Part as_depth() const {
+    return {outputs.global, width(), copies.group != nullptr ? copies.group->size() : 1};
+  }
 };
 
 /// The LoRA adapter of one linear layer: y += scale × dropout(x) Aᵀ Bᵀ, of rank r, for each of the layer's projections
@@ -25,7 +30,7 @@ struct Projection {
 ///
 /// Neither pass has a collective of its own: the layer's all-reduce or reduce-scatter sums the adapter's partial result
 /// with its own. The replicated factor gets a partial gradient on each tensor rank, which `GradientReducer` all-reduces
-/// once a step.
+/// once a step. In a bitwise run the adapter gathers the depths that the tensor ranks split, as its layer does.
 class Adapter {
  public:
   struct Saved {
@@ -48,9 +53,10 @@ class Adapter {
   /// `forward` for one chunk of the tokens. The chunks must come in order.
   void forward_rows(Range rows, const Tensor& x, const Tensor& y, Dropout dropout, Saved& saved) const;
   /// Adds the adapter's input gradient to `d_x`.
-  void backward_input(const Tensor& d_y, const Tensor& d_x, const Dropout& dropout, Saved& saved) const;
+  void backward_input(const Tensor& d_y, const Tensor& d_x, Dropout dropout, Saved& saved) const;
   /// Adds to the gradients of A and B. `backward_input` must have run.
-  void backward_weight(const Tensor& x, const Tensor& d_y, const Dropout& dropout, const Saved& saved) const;
+  void backward_weight(const Tensor& x, const Tensor& d_y, const Dropout& dropout, const Saved& saved,
+                       const Microbatch& batch) const;
 
  private:
   /// One projection's B, and where its columns lie in y and in `low_rank`.
@@ -58,6 +64,7 @@ class Adapter {
     Slot b;
     int64_t first_output;
     int64_t first_rank;  ///< the first row of its A in `a_`; GPT-2's Q, K and V share one A
+    SplitDepth outputs;
 
     Tensor outputs_in(const Tensor& y) const { return y.slice_cols(first_output, b.rows); }
     Tensor ranks_in(const Tensor& low_rank) const { return low_rank.slice_cols(first_rank, b.cols); }
@@ -69,6 +76,7 @@ class Adapter {
 
   const ModelContext& context_;
   int64_t first_input_;
+  SplitDepth inputs_;
   Slot a_;
   std::vector<Part> parts_;
 };

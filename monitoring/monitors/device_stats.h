@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 #include <vector>
 
-#include "parallel/world.h"
+#include "parallel/exact_sums.h"
 
 namespace lockstep {
 
@@ -30,18 +31,18 @@ class DeviceStats {
   DeviceStats(Backend& backend, int64_t entries);
 
   /// Accumulates `values` into an entry's statistics.
-  void add(int64_t entry, const Tensor& values) const {
-    backend_.run(ops::Summarize{values, sums_.slice_rows(entry, 1)});
-  }
+  void add(int64_t entry, const Tensor& values) const;
 
   /// Each entry's statistics over the values that this rank has added. Waits for the device.
   std::vector<Statistics> own() const;
-  /// Each entry's statistics over all ranks' values. Collective over all ranks: two all-reduces, a sum and a max.
+  /// Each entry's statistics over all ranks' values. Collective over all ranks: two all-reduces, a sum and a max. On a
+  /// bitwise back end no layout changes their bits.
   std::vector<Statistics> whole(World& world) const;
 
  private:
   Backend& backend_;
   Buffer sums_;
+  std::optional<ExactSums> exact_;  ///< on a bitwise back end: each entry's three sums
 };
 
 }  // namespace lockstep

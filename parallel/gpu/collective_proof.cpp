@@ -66,6 +66,24 @@ class CollectiveProof {
     compare("a reduce-scatter", tensor, group_.place().share_of(tensor.size()), sums(dtype, part));
   }
 
+  /// A reduction of int64 values that use all their bits, as fixed-point gradients do.
+  void sum_integers(bool scatters, int64_t part) {
+    const auto value_at = [](int64_t index) { return static_cast<uint64_t>(index + 1) * 0x9E3779B97F4A7C15; };
+    std::vector<uint64_t> values(group_.size() * part);
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = value_at(i) * (group_.rank() + 1);
+    const Tensor tensor(scratch_, DType::int64, 1, std::ssize(values));
+    device_.upload(values.data(), tensor);
+    group_.wait(scatters ? group_.start_reduce_scatter(tensor) : group_.start_all_reduce(tensor));
+    device_.download(tensor, values.data());
+    const int64_t members = group_.size();
+    const Range defined = scatters ? group_.place().share_of(tensor.size()) : Range{0, tensor.size()};
+    for (int64_t i = defined.begin; i < defined.end && !first_wrong_; ++i) {
+      if (values[i] != value_at(i) * (members * (members + 1) / 2))
+        first_wrong_ =
+            fmt::format("{} of {} int64 values", scatters ? "a reduce-scatter" : "an all-reduce", tensor.size());
+    }
+  }
+
   void all_gather(int64_t part) {
     std::vector<float> values(group_.size() * part);
     const auto fill_part = [&](int member) { fill_message(std::span(values).subspan(member * part, part), member, 0); };
@@ -162,6 +180,8 @@ std::optional<std::string> find_wrong_collective(Communicator& group, const Grou
       if (use.all_reduce) proof.all_reduce(dtype, part);
       if (use.reduce_scatter) proof.reduce_scatter(dtype, part);
     }
+    if (use.sums_integers && use.all_reduce) proof.sum_integers(false, part);
+    if (use.sums_integers && use.reduce_scatter) proof.sum_integers(true, part);
     if (use.all_gather) proof.all_gather(part);
     if (use.exchange != GroupUse::Exchange::none) proof.exchange(use.exchange, part);
   }

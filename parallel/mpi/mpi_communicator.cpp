@@ -38,6 +38,17 @@ void sum_in_order(std::span<const Tensor> terms, const Tensor& out) {
   }
 }
 
+/// own += each of the other terms, modulo 2⁶⁴. `own` is one of `terms`.
+void sum_integers(std::span<const Tensor> terms, const Tensor& own) {
+  auto* totals = own.data<uint64_t>();
+  for (const Tensor& term : terms) {
+    const auto* values = term.data<uint64_t>();
+    for (int64_t i = 0, count = term == own ? 0 : own.size(); i < count; ++i) totals[i] += values[i];
+  }
+}
+
+bool can_sum(const Tensor& tensor) { return is_real(tensor.dtype()) || tensor.dtype() == DType::int64; }
+
 }  // namespace
 
 /// A mark is an operation without messages, which reads the time when its turn comes, on whichever thread that is.
@@ -77,7 +88,7 @@ MpiCommunicator::~MpiCommunicator() {
 }
 
 Communicator::Ticket MpiCommunicator::start_all_reduce(const Tensor& tensor) {
-  require(is_real(tensor.dtype()), "cannot sum {}", tensor.describe());
+  require(can_sum(tensor), "cannot sum {}", tensor.describe());
   // Piece by piece, a reduce-scatter in one round and an all-gather in the next.
   const int64_t piece_size = staging_.bytes() / size_of(tensor.dtype());
   return enqueue({"an all-reduce", 2 * ceil_div(tensor.size(), piece_size),
@@ -94,8 +105,7 @@ Communicator::Ticket MpiCommunicator::start_all_reduce(const Tensor& tensor) {
 }
 
 Communicator::Ticket MpiCommunicator::start_reduce_scatter(const Tensor& tensor) {
-  require(is_real(tensor.dtype()) && tensor.size() % size() == 0, "cannot sum {} in {} parts", tensor.describe(),
-          size());
+  require(can_sum(tensor) && tensor.size() % size() == 0, "cannot sum {} in {} parts", tensor.describe(), size());
   const Tensor parts = tensor.view(0, size(), tensor.size() / size());
   const int64_t width = staging_.cols() / size_of(tensor.dtype());
   const int64_t pieces = ceil_div(parts.cols(), width);
@@ -212,6 +222,7 @@ void MpiCommunicator::sum_own_slice(const Tensor& own) const {
   for (int member = 0; member < size(); ++member) {
     if (member != rank()) terms[member] = staged(own, member);
   }
+  if (own.dtype() == DType::int64) return sum_integers(terms, own);
   (own.dtype() == DType::fp32   ? sum_in_order<float>
    : own.dtype() == DType::bf16 ? sum_in_order<BFloat16>
                                 : sum_in_order<Float16>)(terms, own);

@@ -46,6 +46,7 @@ void check_nccl(ncclResult_t status) {
 }
 
 ncclDataType_t type_to_sum(const Tensor& tensor) {
+  if (tensor.dtype() == DType::int64) return ncclUint64;  // the same bits, and an overflow is defined
   require(is_real(tensor.dtype()), "cannot sum {}", tensor.describe());
   return tensor.dtype() == DType::fp32 ? ncclFloat32 : tensor.dtype() == DType::bf16 ? ncclBfloat16 : ncclFloat16;
 }

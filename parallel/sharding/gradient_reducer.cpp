@@ -13,8 +13,9 @@ void GradientReducer::open(const Units& units) {
   // unit.
   for (const Unit unit : units) {
     if (table_.range_of(unit).size() == 0) continue;
-    open_[unit] = table_.backend().zeros({"unscattered gradients", MemoryCategory::communication}, DType::fp32,
-                                         replicas_.size(), table_.owned()[unit].size());
+    open_[unit] =
+        table_.backend().zeros({"unscattered gradients", MemoryCategory::communication},
+                               table_.gradient_sums().held().dtype(), replicas_.size(), table_.owned()[unit].size());
     table_.lend_gradients(unit, open_[unit]);
   }
 }
@@ -54,10 +55,11 @@ void GradientReducer::finish() {
   last_ticket_.reset();
 
   // The optimizer zeroes only the gradients that this rank owns. At ZeRO-1 that leaves the rest of each unit.
-  for (Unit unit = 0; unit < table_.units() && table_.zero_stage() == 1; ++unit) {
+  // Fixed-point sums are all cleared before each step instead.
+  for (Unit unit = 0; unit < table_.units() && table_.zero_stage() == 1 && !table_.backend().is_bitwise(); ++unit) {
     const auto [whole, own] = std::pair(table_.range_of(unit), table_.owned()[unit]);
     for (const Range rest : {Range{whole.begin, own.begin}, Range{own.end, whole.end}}) {
-      if (rest.size() > 0) table_.backend().run(ops::Zero{table_.gradients().at(rest)});
+      if (rest.size() > 0) table_.backend().run(ops::Zero{table_.gradient_sums().at(rest)});
     }
   }
   all_reduce_copies();
@@ -70,12 +72,12 @@ void GradientReducer::start_bucket() {
     Range flat = table_.range_of(bucket_[i]);
     if (table_.zero_stage() == 1) {
       // ZeRO-1: one reduce-scatter for each unit, since each is sharded by itself.
-      last_ticket_ = replicas_.start_reduce_scatter(table_.gradients().at(flat));
+      last_ticket_ = replicas_.start_reduce_scatter(table_.gradient_sums().at(flat));
       continue;
     }
     // No ZeRO: the data-parallel all-reduce, one for each run of adjacent units.
     while (i + 1 < bucket_.size() && bucket_[i + 1] == bucket_[i] + 1) flat.end = table_.range_of(bucket_[++i]).end;
-    last_ticket_ = replicas_.start_all_reduce(table_.gradients().at(flat));
+    last_ticket_ = replicas_.start_all_reduce(table_.gradient_sums().at(flat));
   }
   bucket_.clear();
 }
@@ -83,9 +85,11 @@ void GradientReducer::start_bucket() {
 void GradientReducer::finish_reduce_scatters() {
   for (const auto& [unit, whole, ticket] : reduce_scatters_) {
     replicas_.wait(ticket);
-    const Tensor own = table_.gradients().at(table_.owned()[unit]);
-    // own += this rank's reduced shard: without a bias or dropout, the op is a plain add.
-    table_.backend().run(ops::BiasDropoutAdd{.in = whole.slice_rows(replicas_.rank(), 1), .residual = own, .out = own});
+    const Tensor own = table_.gradient_sums().at(table_.owned()[unit]);
+    const Tensor reduced = whole.slice_rows(replicas_.rank(), 1);
+    // own += this rank's reduced shard. Without a bias or dropout, the second op is a plain add.
+    table_.backend().run(own.dtype() == DType::int64 ? Op(ops::AddIntegers{reduced, own})
+                                                     : ops::BiasDropoutAdd{.in = reduced, .residual = own, .out = own});
   }
   reduce_scatters_.clear();
 }
@@ -96,7 +100,7 @@ void GradientReducer::all_reduce_copies() {
   for (const auto& [spec, slot] : table_.parameters()) {
     const Range own = slot.flat().overlap(table_.owned()[table_.zero_stage() == 0 ? 0 : slot.unit]);
     if (!spec.copies.partial_gradients || own.size() == 0) continue;
-    pending.emplace_back(spec.copies.group, spec.copies.group->start_all_reduce(table_.gradients().at(own)));
+    pending.emplace_back(spec.copies.group, spec.copies.group->start_all_reduce(table_.gradient_sums().at(own)));
   }
   for (const auto& [group, ticket] : pending) group->wait(ticket);
 }

@@ -44,9 +44,10 @@ Slot ParameterTable::declare_fused(std::span<const ParameterSpec> parts) {
   GroupState& home = state_of(group);
   int64_t& end = home.units.back().flat.end;
   const bool is_matrix = parts.front().is_matrix();
-  Slot fused{end, is_matrix ? 0 : 1, is_matrix ? parts.front().cols.held.size() : 0, units() - 1, group};
+  Slot fused{end,   is_matrix ? 0 : 1,  is_matrix ? parts.front().cols.held.size() : 0, units() - 1,
+             group, home.declarations++};
   for (const ParameterSpec& part : parts) {
-    const Slot slot{end, part.rows.held.size(), part.cols.held.size(), fused.unit, group};
+    const Slot slot{end, part.rows.held.size(), part.cols.held.size(), fused.unit, group, fused.number};
     require(
         part.is_matrix() == is_matrix && part.group == group && (is_matrix ? slot.cols == fused.cols : slot.rows == 1),
         "{} does not fit beside {}", part.name, parts.front().name);
@@ -78,7 +79,16 @@ void ParameterTable::allocate_weights() {
 }
 
 void ParameterTable::allocate_gradients() {
-  gradients_ = {backend_, {"gradients", MemoryCategory::gradients}, DType::fp32, held(trained_, 2)};
+  constexpr MemoryLabel kLabel{"gradients", MemoryCategory::gradients};
+  if (!backend_.is_bitwise()) {
+    gradients_ = {backend_, kLabel, DType::fp32, held(trained_, 2)};
+    return;
+  }
+  // The lead puts the gradients' start before the sums', so that the first of them can be converted in place too.
+  constexpr int64_t kLead = 1024;
+  fixed_point_sums_ = {backend_, kLabel, DType::int64, held(trained_, 2), kLead};
+  gradients_ = fixed_point_sums_.overlay(DType::fp32);
+  fixed_points_ = backend_.zeros(kLabel, DType::fp32, trained_.declarations, ops::FixedPoint::kFields);
 }
 
 void ParameterTable::draw_weights(RandomKey key) {
@@ -108,8 +118,9 @@ Tensor ParameterTable::working(const Slot& slot) const {
 }
 
 Tensor ParameterTable::gradient(const Slot& slot) const {
-  return slot.group == ParameterGroup::frozen ? Tensor()
-                                              : look_up(slot, gradients_, trained_.units[slot.unit].lent_gradients, 2);
+  return slot.group == ParameterGroup::frozen
+             ? Tensor()
+             : look_up(slot, gradient_sums(), trained_.units[slot.unit].lent_gradients, 2);
 }
 
 Tensor ParameterTable::working_shard(Unit unit, ParameterGroup group) const {

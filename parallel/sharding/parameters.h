@@ -84,6 +84,7 @@ struct Slot {
   int64_t cols = 0;
   Unit unit = 0;
   ParameterGroup group = ParameterGroup::trained;
+  int64_t number = 0;  ///< counts the group's declarations; the parts of a fused matrix share one
 
   explicit operator bool() const { return cols > 0; }
   Range flat() const { return {offset, offset + rows * cols}; }
@@ -116,6 +117,9 @@ struct Block {
 ///   ZeRO-1  the optimizer's state, and the master weights if there is a separate working copy
 ///   ZeRO-2  also the gradients
 ///   ZeRO-3  also the working weights
+///
+/// On a bitwise back end the backward pass adds to fixed-point sums, of 8 bytes each. `FixedPointGradients` then turns
+/// those into the fp32 gradients, which take the same memory.
 ///
 /// Frozen parameters lie in a flat buffer of their own, which only ZeRO-3 shards. Every method that does not say
 /// "frozen" leaves them out, so the optimizer and the checkpoints never meet them.
@@ -173,14 +177,20 @@ class ParameterTable {
   /// The fp32 master weights.
   const FlatBuffer& weights() const { return weights_; }
   const FlatBuffer& gradients() const { return gradients_; }
+  /// What the backward pass adds to, and the replicas reduce: the gradients themselves, or their fixed-point sums.
+  const FlatBuffer& gradient_sums() const { return fixed_point_sums_ ? fixed_point_sums_ : gradients_; }
+  /// For fixed-point sums: fp32 [declarations, 2], an ops::FixedPoint for each `Slot::number`.
+  const Tensor& fixed_points() const { return fixed_points_; }
+  Tensor fixed_point(const Slot& slot) const { return fixed_points_.slice_rows(slot.number, 1); }
   /// The 16-bit working weights; absent if the working dtype is fp32.
   const FlatBuffer& half_weights() const { return narrow_weights_; }
   const FlatBuffer& working_weights() const { return narrow_weights_ ? narrow_weights_ : weights_; }
 
   const FlatBuffer& frozen_weights() const { return frozen_weights_; }
 
-  /// A slot's working weights, and its fp32 gradient. Both are absent for an empty slot, and the gradient for a frozen
-  /// one. Where ZeRO shards them, the slot's unit must have been lent to the table, by the functions below.
+  /// A slot's working weights, and its part of `gradient_sums()`. Both are absent for an empty slot, and the gradient
+  /// for a frozen one. Where ZeRO shards them, the slot's unit must have been lent to the table, by the functions
+  /// below.
   Tensor working(const Slot& slot) const;
   Tensor gradient(const Slot& slot) const;
   /// For ZeRO-3: this rank's shard of a unit's working weights.
@@ -207,6 +217,7 @@ class ParameterTable {
     std::vector<Parameter> parameters;
     std::vector<UnitState> units;
     std::vector<Range> owned;
+    int64_t declarations = 0;
 
     int64_t size() const { return units.empty() ? 0 : units.back().flat.end; }
     std::vector<Block> blocks_in(std::span<const Range> ranges, int64_t largest) const;
@@ -229,6 +240,8 @@ class ParameterTable {
   FlatBuffer weights_;
   FlatBuffer narrow_weights_;
   FlatBuffer frozen_weights_;
+  FlatBuffer fixed_point_sums_;
+  Buffer fixed_points_;
   FlatBuffer gradients_;
   bool has_changed_ = false;
 };

@@ -28,6 +28,7 @@ enum class Fault : std::uint8_t {
   wrong_lse,               ///< cuDNN's softmax statistics, by 0.1
   wrong_graphs,            ///< a graph's replay, which leaves out a node
   wrong_collectives,       ///< NCCL
+  uneven_tensor_cores,     ///< WMMA, whose rounding depends on an element's place in its fragment
 };
 
 /// What tests may set, and read.

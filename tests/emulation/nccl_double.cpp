@@ -113,8 +113,9 @@ void plant_fault(const ncclComm& comm, void* result, int64_t bytes) {
 }
 
 int64_t bytes_of(size_t count, ncclDataType_t type) {
+  if (type == ncclUint64) return static_cast<int64_t>(count) * 8;
   require_rule(type == ncclUint8 || type == ncclBfloat16 || type == ncclFloat16 || type == ncclFloat32,
-               "only four types are emulated");
+               "only five types are emulated");
   return static_cast<int64_t>(count) * (type == ncclFloat32 ? 4 : type == ncclUint8 ? 1 : 2);
 }
 
@@ -125,11 +126,13 @@ void sum_parts(const std::vector<std::byte>& parts, void* out, size_t count) {
   auto* sums = static_cast<T*>(out);
   std::copy_n(terms, count, sums);
   for (size_t i = count; i < parts.size() / sizeof(T); ++i) {
-    sums[i % count] = static_cast<T>(static_cast<float>(sums[i % count]) + static_cast<float>(terms[i]));
+    using Sum = std::conditional_t<std::is_integral_v<T>, T, float>;
+    sums[i % count] = static_cast<T>(static_cast<Sum>(sums[i % count]) + static_cast<Sum>(terms[i]));
   }
 }
 
 auto summer_of(ncclDataType_t type) {
+  if (type == ncclUint64) return sum_parts<uint64_t>;
   return type == ncclFloat32 ? sum_parts<float> : type == ncclBfloat16 ? sum_parts<BFloat16> : sum_parts<Float16>;
 }
 

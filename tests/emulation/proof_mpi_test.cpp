@@ -69,6 +69,20 @@ TEST_F(GpuMachine, ASoundGpuProvesEveryPath) {
   }
 }
 
+TEST_F(GpuMachine, ABitwiseJobProvesThatShardsHaveTheBitsOfTheWhole) {
+  for (const Overrides& overrides : {Overrides{"model.family=gpt2"}, Overrides{"run.precision=fp8", "lora.rank=2"},
+                                     Overrides{"run.precision=fp32"}}) {
+    const Started started = prove(Fault::none, overrides + Overrides{"run.bitwise=true", "data.seq_length=32"});
+    EXPECT_EQ(started.status, 0);
+    EXPECT_TRUE(contains(started.log, "shards with the whole bit for bit, graphs with plain launches"));
+    EXPECT_FALSE(contains(started.log, "warning"));
+  }
+  // The fault is far too small for the comparison with the CPU to notice.
+  const Started uneven = prove(Fault::uneven_tensor_cores, {"run.bitwise=true", "data.seq_length=32"}, 2, 1);
+  EXPECT_EQ(uneven.status, 1);
+  EXPECT_TRUE(contains(uneven.log, "rank 1: the Emulated GPU (sm_90) cannot keep run.bitwise's promise"));
+}
+
 TEST_F(GpuMachine, GradientsThatAreZeroAreNoFault) {
   for (const Overrides& overrides :
        {Overrides{"run.precision=fp32", "model.family=gpt2", "model.qk_layernorm=true", "data.seq_length=16"},

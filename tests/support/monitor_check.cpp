@@ -49,6 +49,9 @@ void expect_one_ranks_statistics(Rig& rig, const Overrides& model) {
     std::map<std::string, double> actual = watched.compute_gradients(step);
     EXPECT_EQ(actual.size(), expected.size());
     for (const auto& [name, value] : expected) {
+      if (rig.config().run.bitwise) {
+        EXPECT_EQ(actual[name], value) << name << ", step " << step;
+      }
       // A signed mean may cancel to nothing, so its error is measured against the scatter.
       const double floor = name.ends_with("put_mean") ? expected.at(name.substr(0, name.size() - 4) + "std") : 0;
       EXPECT_TRUE(within({actual[name]}, {value}, name.find("_ratio/") != std::string::npos ? 1e-4 : 1e-5, floor))

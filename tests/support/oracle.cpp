@@ -74,4 +74,18 @@ void expect_pytorch_results(const std::string& name, const Overrides& overrides,
   }
 }
 
+void expect_pytorch_gradients_at(const std::string& name, const Overrides& overrides,
+                                 const std::vector<double>& sizes) {
+  const Fixture fixture(name);
+  Rig rig(overrides, nullptr, nullptr, fixture.config);
+  rig.set_weights(fixture.under("weights/"));
+  const std::span<const double> samples = fixture.tensors.at("samples");
+  const std::vector<Batch> batches = rig.batches_of(samples.first(samples.size() / rig.config().training.train_iters));
+  for (const double size : sizes) {
+    rig.trainer().set_loss_scale(size);
+    rig.trainer().compute_gradients(batches, 1);
+    EXPECT_TRUE(within(rig.gradients(), fixture.under("gradients/"), 1e-5)) << name << " at " << size;
+  }
+}
+
 }  // namespace lockstep::test

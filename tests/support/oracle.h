@@ -14,4 +14,8 @@ inline constexpr std::array kOracleCases = {"gpt2",        "llama",       "gpt2_
 void expect_pytorch_results(const std::string& name, const Overrides& overrides, World* world,
                             std::unique_ptr<Backend> backend);
 
+/// Expects PyTorch's first raw gradients times each of `sizes` in turn, from one trainer whose loss is scaled by as
+/// much.
+void expect_pytorch_gradients_at(const std::string& name, const Overrides& overrides, const std::vector<double>& sizes);
+
 }  // namespace lockstep::test

@@ -114,6 +114,7 @@ std::vector<Change> changes_of_the_model() {
       {"run.seed=1", trains_differently},
       {"run.device=cuda", ends_with(2, "run.device is cuda, but")},
       {"run.precision=bf16", trains_differently},
+      {"run.bitwise=true", only_shows("bitwise: no layout changes a bit")},
       {"run.threads=2", only_shows("2 threads")},
       {"run.kill_switch_path=a.yaml", shows("stopped at step 0")},
       {"run.exit_duration_in_mins=1e-9", shows("stopped at step 1")},

@@ -7,6 +7,7 @@
 #include "parallel/shape_world.h"
 #include "tests/support/files.h"
 #include "tests/support/mpi_main.h"
+#include "tests/support/same_bits.h"
 #include "training/device/gpu_setup.h"
 
 namespace lockstep::test {
@@ -112,6 +113,41 @@ TEST_F(Gpus, GraphsChangeNoBit) {
         return rig.state();
       };
       EXPECT_TRUE(train(true) == train(false));
+    });
+  }
+}
+
+TEST_F(Gpus, BitwiseLayoutsHaveOneGpusBits) {
+  const Overrides common = {"run.bitwise=true",
+                            "run.device=cuda",
+                            "run.share_gpus=true",
+                            "model.num_layers=2",
+                            "model.num_attention_heads=4",
+                            "model.num_key_value_heads=1",
+                            "data.seq_length=8",
+                            "training.global_batch_size=2",
+                            "model.hidden_dropout=0.1",
+                            "model.attention_dropout=0.1",
+                            "data.reset_attention_mask=true"};
+  struct Case {
+    int ranks;
+    Overrides model;
+    Overrides layout;
+  };
+  const std::vector<Case> cases = {
+      {4, {"model.family=gpt2"}, {"parallel.tensor=2", "parallel.pipeline=2", "parallel.sequence_parallel=true"}},
+      {4, {"run.precision=bf16", "model.qk_layernorm=true"}, {"parallel.context=2", "parallel.zero_stage=3"}},
+      {2, {"run.precision=fp16", "optimizer.initial_loss_scale=256", "lora.rank=2"}, {"parallel.tensor=2"}},
+      {2, {"run.precision=fp8", "fp8.recipe=tensorwise"}, {"training.recompute=full"}}};
+  for (const Case& each : cases) {
+    SCOPED_TRACE(testing::PrintToString(each.model + each.layout));
+    on_ranks(each.ranks, [&](World& world) {
+      Log log(world);
+      Config config = resolved_config(common + each.model + each.layout, each.ranks);
+      Placement placement = open_device(config, world, log);
+      Rig many(common + each.model + each.layout, placement.world, std::move(placement.backend));
+      Rig one(common + each.model, nullptr, load_module<CudaModule>().make_backend(find_gpus(world).gpu, {}));
+      expect_the_same_steps(many, one, {1, 3});
     });
   }
 }

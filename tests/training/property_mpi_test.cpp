@@ -7,6 +7,7 @@
 #include "tests/support/files.h"
 #include "tests/support/mpi_main.h"
 #include "tests/support/rig.h"
+#include "tests/support/same_bits.h"
 #include "training/plan/dry_run.h"
 
 namespace lockstep::test {
@@ -151,6 +152,25 @@ void expect_the_same_bits(World& world, const Overrides& plain, const Overrides&
   EXPECT_TRUE(second.trainer().named_state() == unbroken.trainer().named_state());
 }
 
+/// With run.bitwise: one rank's bits, also after a resume from that rank's checkpoint.
+void expect_one_ranks_bits(World& world, const Overrides& model, const Overrides& layout) {
+  const TemporaryFolder own;
+  const std::string folder = world.all_gather(own.path()).front();
+  Rig one(model);
+  Rig many(model + layout, &world);
+  const MemoryStats planned = dry_run(many.config(), world, many.backend());
+  many.step(1);
+  EXPECT_TRUE(many.backend().memory_stats() == planned);
+  one.step(1);
+  if (world.rank() == 0) one.save(folder, false);
+  world.barrier();
+  Rig resumed(model + layout, &world);
+  resumed.load(folder);
+  EXPECT_TRUE(resumed.state() == many.state());
+  EXPECT_TRUE(resumed.trainer().named_state() == many.trainer().named_state());
+  expect_the_same_steps(resumed, one, {2, 4});
+}
+
 TEST(AnyLayout, TrainsAsOneRankDoes) {
   const int first = std::stoi(environment_variable("LOCKSTEP_FIRST_DRAW").value_or("0"));
   const int count = std::stoi(environment_variable("LOCKSTEP_DRAWS").value_or("48"));
@@ -170,6 +190,9 @@ TEST(AnyLayout, TrainsAsOneRankDoes) {
     on_ranks(draw.ranks, [&](World& world) {
       expect_one_ranks_training(world, draw, seed % 2 == 0 ? recompute : Overrides());
       expect_the_same_bits(world, draw.model + draw.layout + precision + option, recompute);
+      const Overrides shared = option[0].starts_with("fp8.reduce_amax") ? Overrides() : option;
+      expect_one_ranks_bits(world, draw.model + precision + shared + Overrides{"run.bitwise=true"},
+                            draw.layout + (seed % 2 == 0 ? Overrides() : recompute));
     });
   }
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how Lockstep scales on a CPU, and print a Markdown table for each suite.
 
-    tools/bench/scaling.py [ranks] [packing] [length] [start]
+    tools/bench/scaling.py [ranks] [bitwise] [packing] [length] [start]
 
 It needs only Python's own library, two cores that are doing nothing else, and for `start` 1 GB of temporary files.
 """
@@ -37,6 +37,24 @@ def ranks(args: argparse.Namespace) -> None:
             ratio(results["tensor"], results["alone"]),
             ratio(results["pipeline"], results["microbatches"], scale=(samples + 1) / samples),
         )
+
+
+def bitwise(args: argparse.Namespace) -> None:
+    """`run.bitwise` against the ordinary mode on the same layout: one rank of two threads, or two ranks of one."""
+    print_header("workload", "layout", "share of the tokens/s (range)", "more bytes a parameter")
+    # The nine heads of llama-135m do not divide between two tensor ranks.
+    for workload, parameters, split in [("gpt2-124m", 124.4e6, "tensor"), ("llama-135m", 134.5e6, "pipeline")]:
+        alone = [*bench(args.program, workload, args.dtype, args.steps), "run.threads=2"]
+        pair = ["mpirun", "-np", "2", *alone, "run.threads=1"]
+        for layout, command, share in [
+            ("one rank", alone, 1.0),
+            ("data 2", pair, 1.0),
+            (f"{split} 2", [*pair, f"parallel.{split}=2"], 0.5),
+        ]:
+            results = in_turn({"ordinary": command, "bitwise": [*command, "run.bitwise=true"]}, args.rounds)
+            mib = [median(results[mode], "memory_max_allocated_mb") for mode in ("ordinary", "bitwise")]
+            more = (mib[1] - mib[0]) * 2**20 / (share * parameters)
+            print_row(f"`{workload}`", layout, ratio(results["bitwise"], results["ordinary"]), f"{more:.2f}")
 
 
 def packing(args: argparse.Namespace) -> None:
@@ -90,7 +108,7 @@ def start(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (ranks, packing, length, start)}
+    suites = {suite.__name__: suite for suite in (ranks, bitwise, packing, length, start)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", help="all, unless some are named")
     parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")

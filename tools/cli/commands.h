@@ -1,6 +1,7 @@
 // The subcommands. main.cpp fills their arguments from the command line; each returns the exit status.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ int eval_command(const EvalArguments& arguments);
 struct VerifyArguments : ConfigArguments {
   int64_t steps = 3;
   double tolerance = 0;  ///< 0: the default for the precision
+  bool replay = false;   ///< `config` is then a run's folder
+  std::optional<int64_t> from_step;
 };
 int verify_command(const VerifyArguments& arguments);
 

@@ -20,6 +20,7 @@ Config config_for(const StoredModel& model, const GenerateArguments& arguments, 
                                               "parallel.pipeline", "run.precision", "model.init_from"};
   std::vector<std::string> all = {"run.device=null",
                                   "run.threads=null",
+                                  "run.bitwise=null",  // it is for training, and would slow decoding down
                                   "parallel.tensor=null",
                                   "parallel.pipeline=null",
                                   "parallel.context=null",

@@ -31,9 +31,11 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
   int64_t parameters = 0;
   for (const auto& [name, shape] : manifest.shapes) parameters += shape.front() * (shape.size() == 2 ? shape[1] : 1);
   facts.update({{"step", manifest.counters.step},
+                {"digest", manifest.digest.empty() ? Json() : Json(manifest.digest)},
                 {"consumed_tokens", manifest.counters.consumed_tokens},
                 {"parameters", parameters},
                 {"precision", values_of(config).at("run.precision")},
+                {"bitwise", config.run.bitwise},
                 {"tokenizer", manifest.tokenizer.empty() ? Json() : Json(manifest.tokenizer)},
                 {"saved_by", fmt::format("{}, tensor {} × pipeline {}", count_of(manifest.ranks, "rank"),
                                          config.parallel.tensor, config.parallel.pipeline)},
@@ -110,7 +112,10 @@ Json describe_checkpoints(const fs::path& path, World& world, Log& log, bool& is
     if (facts.is_null()) {
       facts = describe_checkpoint(folder, verdict);
     } else {
+      const std::string digest = verdict.damage ? "" : verdict.checkpoint->manifest().digest;
       facts["older"].push_back(fmt::format("{}: {}", folder.string(), integrity_of(verdict)));
+      if (!digest.empty())
+        facts["older_digest"].push_back(fmt::format("step {}: {}", verdict.checkpoint->step(), digest));
     }
   }
   if (facts.is_null() && !is_missing(path)) return describe_checkpoints(path, world, log, is_whole);

@@ -105,16 +105,27 @@ CLI::App* add_eval(CLI::App& app, EvalArguments& arguments) {
 }
 
 CLI::App* add_verify(CLI::App& app, VerifyArguments& arguments) {
-  CLI::App* command = add_with_config(app, "verify", "Check that this layout trains as one rank does", arguments);
+  CLI::App* command =
+      add_with_config(app, "verify", "Check that this layout trains as one rank does, or replay a run", arguments);
+  command->get_option("config")->description("A YAML file, or with --replay a run's folder");
+  CLI::Option* replay = command->add_flag("--replay", arguments.replay,
+                                          "Train again from one kept checkpoint to the next, and compare the bits");
+  command
+      ->add_option("--from", arguments.from_step,
+                   "The step that --replay starts from; by default, the checkpoint before the newest")
+      ->needs(replay);
   command->add_option("--steps", arguments.steps, "Steps to compare")
       ->check(CLI::Range(1, 1'000'000))
-      ->capture_default_str();
+      ->capture_default_str()
+      ->excludes(replay);
   command
       ->add_option("--tolerance", arguments.tolerance,
-                   "The largest relative error; 1e-5 in fp32, 3e-2 in 16 bits, 0.25 in FP8")
-      ->check(CLI::Range(1e-30, 1e30));
+                   "The largest relative error; 1e-5 in fp32, 3e-2 in 16 bits, 0.25 in FP8, and none with run.bitwise")
+      ->check(CLI::Range(1e-30, 1e30))
+      ->excludes(replay);
   return command->footer(
-      "Example: mpirun -np 4 lockstep verify configs/tiny.yaml parallel.tensor=2 run.precision=fp32");
+      "Example: mpirun -np 4 lockstep verify configs/tiny.yaml parallel.tensor=2 run.bitwise=true\n"
+      "Example: mpirun -np 2 lockstep verify runs/tiny --replay");
 }
 
 CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {

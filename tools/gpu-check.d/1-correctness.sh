@@ -61,6 +61,16 @@ ramps_and_a_resume() {
   expect_the_same_bits ramps-resumed ramps-unbroken
 }
 
+# One rank against four, and a replay on a third layout. The ranks share GPUs if they must.
+bitwise_layouts() {
+  local attention_path='the (SLOW )?portable' mode=(run.bitwise=true run.share_gpus=true)
+  train_text cuda bitwise "${mode[@]}"
+  ranks=4 train_text cuda bitwise-split "${mode[@]}" parallel.{tensor=2,sequence_parallel=true,zero_stage=2}
+  grep -q 'shards with the whole bit for bit' output || fail "the job did not prove run.bitwise"
+  expect_the_same_bits bitwise bitwise-split
+  run "${mpirun[@]}" -np 2 lockstep verify bitwise --replay parallel.context=2
+}
+
 # trains_as_the_cpu NAME TOLERANCE OVERRIDE...
 trains_as_the_cpu() {
   if [[ $* == *fp8* ]]; then needs_fp8; fi
@@ -108,6 +118,8 @@ check "FP8 with delayed scaling, against the CPU" 15 trains_as_the_cpu delayed 0
 check "FP8 with tensorwise scaling, against the CPU" 15 trains_as_the_cpu tensorwise 0.03 run.precision=fp8 \
   fp8.recipe=tensorwise
 check "fp16, against the CPU" 15 trains_as_the_cpu fp16 0.01 run.precision=fp16 optimizer.initial_loss_scale=1024
-check "compute-sanitizer's memcheck" 100 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
-with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy AdamW Embed QuantizePads SumRows Activation)
-check "compute-sanitizer's racecheck" 70 sanitized racecheck "${with_shared_memory%:}"
+check "run.bitwise, on three layouts" 30 bitwise_layouts
+check "compute-sanitizer's memcheck" 85 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
+with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy AdamW Embed QuantizePads SumRows Activation Bitwise \
+  FixedPoint ExactSums)
+check "compute-sanitizer's racecheck" 55 sanitized racecheck "${with_shared_memory%:}"

@@ -32,6 +32,11 @@ tensorwise() {
   expect_close loss variant.json "$1-bf16.json" 0.03
 }
 
+bitwise() {
+  baseline gpt2 bf16
+  attention_path='the (SLOW )?portable' variant gpt2 bf16 0.02 run.bitwise=true --profile
+}
+
 one_connection() {
   needs_several_gpus
   local layout=(run.precision=bf16 parallel.tensor=2 parallel.sequence_parallel=true
@@ -50,6 +55,7 @@ check "Qwen2.5-1.5B in FP8" 35 headline qwen fp8 73000
 check "GPT-2 124M in FP8" 25 headline gpt2 fp8
 check "GPT-2 124M, packed" 30 packed_documents gpt2
 check "Qwen2.5-1.5B, packed" 40 packed_documents qwen
+check "GPT-2 124M, run.bitwise=true" 50 bitwise
 
 check "GPT-2 124M, run.deterministic_attention=false" 17 variant gpt2 bf16 0.02 run.deterministic_attention=false
 check "Qwen2.5-1.5B, run.deterministic_attention=false" 26 variant qwen bf16 0.02 run.deterministic_attention=false
@@ -61,4 +67,4 @@ for algorithm in 1 2 3; do
   check "GPT-2 124M, run.matmul_algorithm=$algorithm" 20 variant gpt2 bf16 0.02 run.matmul_algorithm=$algorithm
   check "Qwen2.5-1.5B, run.matmul_algorithm=$algorithm" 30 variant qwen bf16 0.02 run.matmul_algorithm=$algorithm
 done
-check "Qwen2.5-1.5B on two tensor ranks, CUDA_DEVICE_MAX_CONNECTIONS=1" 60 one_connection
+check "Qwen2.5-1.5B on two tensor ranks, CUDA_DEVICE_MAX_CONNECTIONS=1" 40 one_connection

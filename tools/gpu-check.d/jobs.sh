@@ -41,9 +41,11 @@ gpu_job() {
   grep -qE "(^| )attention: ${attention_path-cuDNN}" output || fail "the attention is not ${attention_path-cuDNN}'s"
 }
 
-# train_on DEVICE FOLDER CONFIG [OVERRIDE...]: on the check's text, unless the overrides name other data.
+# train_on DEVICE FOLDER CONFIG [OVERRIDE...]: on the check's text, unless the overrides name other data. It runs on
+# `ranks` ranks, if that is set.
 train_on() {
   local command=(lockstep train "$3" "run.device=$1" "run.dir=$2" data.train=text.txt "${@:4}")
+  if ((${ranks-1} > 1)); then command=("${mpirun[@]}" -np "$ranks" "${command[@]}"); fi
   if [[ $1 == cuda ]]; then gpu_job "${command[@]}"; else run "${command[@]}"; fi
 }
 

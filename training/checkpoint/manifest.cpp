@@ -89,6 +89,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"tokenizer", manifest.tokenizer.empty() ? Json() : Json{{"name", manifest.tokenizer}}},
       {"beginning", manifest.init_source ? json_of(*manifest.init_source) : Json()},
       {"branch", manifest.branch ? Json(*manifest.branch) : Json()},
+      {"digest", manifest.digest},
       {"ranks", manifest.ranks},
       {"shapes", manifest.shapes},
       {"files", manifest.files}};
@@ -112,6 +113,7 @@ Manifest parse_manifest(std::string_view text) try {
                     .data = {.segments = json.at("data").at("segments")},
                     .config = json.at("config"),
                     .tokenizer = json.at("tokenizer").is_null() ? "" : json.at("tokenizer").at("name"),
+                    .digest = json.value("digest", ""),
                     .ranks = json.at("ranks"),
                     .shapes = json.at("shapes"),
                     .files = json.at("files")};

@@ -74,7 +74,8 @@ struct Manifest {
   std::string tokenizer;                  ///< the tokenizer's name; empty if it is not known
   std::optional<InitSource> init_source;  ///< absent in format 1
   std::optional<BranchPoint> branch;
-  int ranks = 0;  ///< the world size of the job that saved the checkpoint
+  std::string digest;  ///< see `StateChecksums`; empty in checkpoints that were saved without one
+  int ranks = 0;       ///< the world size of the job that saved the checkpoint
   std::map<std::string, std::vector<int64_t>> shapes;
   std::vector<ShardFile> files;
 

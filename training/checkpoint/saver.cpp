@@ -11,6 +11,7 @@
 #include "core/system/file.h"
 #include "core/system/host.h"
 #include "core/system/stopwatch.h"
+#include "training/checkpoint/digest.h"
 #include "training/checkpoint/replica_check.h"
 
 namespace lockstep {
@@ -45,6 +46,7 @@ void Saver::save(Request request) {
   }
   request_ = std::move(request);
   request_.manifest.state.merge(trainer_.named_state());
+  request_.manifest.digest = checksum_state(trainer_, world_).digest();
   request_.manifest.ranks = world_.size();
   request_.in_background = request_.in_background && has_snapshot_memory();
   draft_ = store_.draft_of(request_.manifest.counters.step, job_name_);
@@ -214,9 +216,10 @@ void Saver::report() const {
   if (world_.rank() != 0) return;
   const int64_t step = request_.manifest.counters.step;
   const double gigabytes = static_cast<double>(bytes_written()) / 1e9;
-  log_.info("saved step {} to {}: {:.3g} GB in {:.3g} s, {:.3g} GB/s{}", step, store_.folder_of(step).string(),
-            gigabytes, seconds_, gigabytes / seconds_,
-            request_.in_background ? fmt::format("; training paused for {:.3g} s", paused_seconds_) : "");
+  log_.info("saved step {} to {}: {:.3g} GB in {:.3g} s, {:.3g} GB/s{}; digest {}", step,
+            store_.folder_of(step).string(), gigabytes, seconds_, gigabytes / seconds_,
+            request_.in_background ? fmt::format("; training paused for {:.3g} s", paused_seconds_) : "",
+            request_.manifest.digest);
 }
 
 void Saver::report_pruning() {

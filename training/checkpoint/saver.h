@@ -20,7 +20,7 @@ namespace lockstep {
 class Saver {
  public:
   struct Request {
-    Manifest manifest;  ///< the saver adds the files, the shapes and the trainer's named state
+    Manifest manifest;  ///< the saver adds the files, the shapes, the digest and the trainer's named state
     bool in_background = false;
     Standing standing;
     std::shared_ptr<const Attachments> attachments;

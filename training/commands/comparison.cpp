@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <sstream>
@@ -41,7 +42,8 @@ struct Sums {
   std::string name;
   double squares = 0;  ///< of the reference
   double elements = 0;
-  std::array<double, 2> held{};  ///< over what this rank holds: the sum of squared differences, and their number
+  /// Over what this rank holds: the sum of squared differences, their number, and how many values have other bits.
+  std::array<double, 3> held{};
 };
 
 /// Adds the squared differences where `block` overlaps `slice` to `sums`. With `adopts`, it also overwrites those
@@ -57,8 +59,9 @@ void compare_block(const ReferenceSlice& slice, const Block& block, const Tensor
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     for (int64_t col = cols.begin; col < cols.end; ++col) {
       const float expected = slice.values[(row - slice.rows.begin) * slice.cols.size() + col - slice.cols.begin];
-      const double difference =
-          double{std::exchange(values[(row - rows.begin) * width + col - block.cols.begin], expected)} - expected;
+      const float actual = std::exchange(values[(row - rows.begin) * width + col - block.cols.begin], expected);
+      const double difference = double{actual} - expected;
+      sums.held[2] += std::bit_cast<uint32_t>(actual) != std::bit_cast<uint32_t>(expected) ? 1 : 0;
       sums.held[0] += difference * difference;
     }
   }
@@ -104,7 +107,7 @@ std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* referenc
     const double measure = std::max(squares, 1e-4 * all_squares);
     const double error = held[0] == 0 && held[1] > 0 ? 0 : std::sqrt(held[0] / held[1] * elements / measure);
     differences.push_back({(what == What::gradients ? "gradient of " : "updated ") + name, error,
-                           what == What::gradients ? std::sqrt(squares / measure) : 1});
+                           what == What::gradients ? std::sqrt(squares / measure) : 1, std::llround(held[2])});
   }
   std::ranges::reverse(differences);
   return differences;
@@ -124,16 +127,19 @@ std::vector<Difference> compare_step(const Side& layout, const Side& reference, 
       all_gather_values(
           world, reference.trainer != nullptr ? reference.trainer->apply_update(reference_totals, step) : StepResult())
           .front();
-  const auto relative = [](double a, double b) { return a == b ? 0 : std::abs(a - b) / std::abs(b); };
+  const auto compare = [](const char* name, double a, double b) {
+    const bool both_are_nan = std::isnan(a) && std::isnan(b);
+    return Difference{name, a == b ? 0 : std::abs(a - b) / std::abs(b), 1, a == b || both_are_nan ? 0 : 1};
+  };
   std::vector<Difference> differences;
-  if (expected.batch.targets > 0) differences.push_back({"loss", relative(actual.loss, expected.loss)});
+  if (expected.batch.targets > 0) differences.push_back(compare("loss", actual.loss, expected.loss));
   if (std::isfinite(expected.grad_norm)) {  // else there is nothing to compare with
     differences.insert(differences.end(), gradients.begin(), gradients.end());
-    differences.push_back({"grad_norm", relative(actual.grad_norm, expected.grad_norm)});
+    differences.push_back(compare("grad_norm", actual.grad_norm, expected.grad_norm));
   }
   for (const Difference& weight : compare_tensors(*layout.trainer, reference.trainer, What::weights, world))
     differences.push_back(weight);
-  differences.push_back({"param_norm", relative(actual.param_norm, expected.param_norm)});
+  differences.push_back(compare("param_norm", actual.param_norm, expected.param_norm));
   return differences;
 }
 

@@ -12,6 +12,7 @@ struct Difference {
   /// square over the copies. NaN if either side is not finite.
   double error = 0;
   double if_missing = 1;  ///< the error that the tensor would have if it were all zeros
+  int64_t unequal = 0;    ///< the number of values whose bits differ
 };
 
 /// A trainer and its share of a global batch.

@@ -41,6 +41,14 @@ void require_room_for_the_reference(const Config& config, const Placement& place
   });
 }
 
+void require_a_finite_gradient(std::span<const Difference> compared) {
+  if (std::ranges::find(compared, "grad_norm", &Difference::name) != compared.end()) return;
+  throw AgreedError(
+      "even on one rank no step had a finite gradient, so none was compared; in fp16, lower "
+      "optimizer.initial_loss_scale",
+      1);
+}
+
 }  // namespace
 
 Config on_one_rank(Config config) {
@@ -54,6 +62,10 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
   const Watchdog watchdog(world, config.run.distributed_timeout_minutes * world.size());
   require_one_config(config, world);
   const ResumeState resume = resume_state_of_a_new_run(config, world, log);
+  together(world, [&] {
+    if (config.run.bitwise && tolerance > 0)
+      refuse("--tolerance has no effect with run.bitwise, where every bit must agree");
+  });
   RunData data(config, resume.tokenizer, world, log);
   const Placement placement = start_device(config, world, log);
   require_room_for_the_reference(config, placement);
@@ -76,14 +88,31 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
         reference ? only_rank.batch_share(shape) : BatchShare{.seq_length = shape.seq_length}, step);
     differences.push_back(compare_step({&layout, own}, {reference.get(), all}, step, world));
   }
+  if (config.run.bitwise) return judge_bits(differences, log);
   judge(differences, tolerance > 0 ? tolerance : rounding_of(config.run.precision), log);
+}
+
+void judge_bits(const std::vector<std::vector<Difference>>& steps, Log& log) {
+  std::vector<Difference> all;
+  for (size_t step = 0; step < steps.size(); ++step) {
+    for (const Difference& difference : steps[step]) {
+      all.push_back(difference);
+      if (difference.unequal == 0) continue;
+      throw AgreedError(fmt::format("at step {} the {} differs from one rank's in {}, by {:.2e} of its norm", step + 1,
+                                    difference.name, count_of(difference.unequal, "value"), difference.error),
+                        1);
+    }
+  }
+  require_a_finite_gradient(all);
+  log.info("verified: over {} the loss, the norms and every gradient and weight have one rank's bits",
+           count_of(std::ssize(steps), "step"));
 }
 
 void judge(const std::vector<std::vector<Difference>>& steps, double tolerance, Log& log) {
   std::vector<Difference> largest;
   std::string first_fault;
   for (size_t step = 0; step < steps.size(); ++step) {
-    for (const auto& [name, error, if_missing] : steps[step]) {
+    for (const auto& [name, error, if_missing, unequal] : steps[step]) {
       auto entry = std::ranges::find(largest, name, &Difference::name);
       if (entry == largest.end()) entry = largest.insert(entry, {name, 0, 0});
       entry->if_missing = std::max(entry->if_missing, if_missing);
@@ -93,15 +122,10 @@ void judge(const std::vector<std::vector<Difference>>& steps, double tolerance, 
                                 step + 1, name, error, tolerance);
     }
   }
-  for (const auto& [name, error, if_missing] : largest)
+  for (const auto& [name, error, if_missing, unequal] : largest)
     log.info("{:9.2e}  {}{}", error, name, error <= tolerance ? "" : "  <- beyond rounding");
   if (!first_fault.empty()) throw AgreedError(first_fault, 1);
-  if (std::ranges::find(largest, "grad_norm", &Difference::name) == largest.end()) {
-    throw AgreedError(
-        "even on one rank no step had a finite gradient, so none was compared; in fp16, lower "
-        "optimizer.initial_loss_scale",
-        1);
-  }
+  require_a_finite_gradient(largest);
   // At fp32's tolerance, only gradients that are mathematically zero are this small.
   const auto unchecked =
       std::ranges::count_if(largest, [&](const Difference& entry) { return entry.if_missing / 2 <= tolerance; });

@@ -18,6 +18,11 @@ void Config::reject(std::string_view key, const std::string& problem) const {
   refuse("{}: {} {}", is_given(key) ? origins.find(key)->second : source, key, problem);
 }
 
+Precision automatic_precision(const Config& config, bool has_bf16) {
+  // A bitwise run must not train differently on a CPU that happens to have other instructions.
+  return has_bf16 && !(config.run.bitwise && config.run.device == Device::cpu) ? Precision::bf16 : Precision::fp32;
+}
+
 DType working_dtype(const Config& config) {
   require(config.run.precision != Precision::automatic, "run.precision is not resolved yet");
   const Precision precision = config.run.precision;

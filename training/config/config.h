@@ -30,6 +30,7 @@ struct RunConfig {
   int64_t seed = 1234;
   Device device = Device::automatic;
   Precision precision = Precision::automatic;
+  bool bitwise = false;
   int64_t threads = 0;
   bool share_gpus = false;
   bool fused_attention = true;
@@ -42,6 +43,8 @@ struct RunConfig {
   int64_t exit_interval = 0;
   std::vector<std::string> resume_command;
   double distributed_timeout_minutes = 10;
+
+  bool may_use_cudnn() const { return fused_attention && !bitwise; }
 };
 
 /// The model's architecture is in `ModelSpec`. The two members here say where its defaults and its weights come from.
@@ -172,6 +175,8 @@ struct Config {
 
 // The functions below need a resolved config.
 
+/// What `run.precision: auto` means on the resolved `run.device`.
+Precision automatic_precision(const Config& config, bool has_bf16);
 /// The type of activations and working weights. FP8 training uses bf16 outside its GEMMs.
 DType working_dtype(const Config& config);
 std::string_view precision_name(const Config& config);

@@ -34,8 +34,9 @@ std::vector<Key> run_keys(Config& config) {
   // for bit.
   const Applicability plain_gelu{config.model.activation() == ops::ActivationKind::gelu &&
                                      run.precision != Precision::fp8 && !config.model.lora &&
-                                     config.training.recompute != Recompute::selective,
-                                 "with GELU, and without FP8, LoRA or selective recompute"};
+                                     config.training.recompute != Recompute::selective && !run.bitwise,
+                                 "with GELU, and without FP8, LoRA, selective recompute or run.bitwise"};
+  const Applicability ordinary{!run.bitwise, "without run.bitwise"};
   return {
       with(kOutsideStep | kPerHost,
            {"run.dir", path(run.dir),
@@ -49,7 +50,11 @@ std::vector<Key> run_keys(Config& config) {
        "`auto` is cuda if every rank has a usable GPU; the log says what it chose and why."},
       {"run.precision", choice(run.precision, {"auto", "fp32", "bf16", "fp16", "fp8"}),
        "The type of activations and working weights. `auto` is bf16 where every rank's hardware has it, and a resume "
-       "keeps what the run had."},
+       "keeps what the run had. With run.bitwise it is fp32 on every CPU."},
+      with(kInherited,
+           {"run.bitwise", flag(run.bitwise),
+            "The config and the data alone decide every bit: no layout, thread count or resume changes one. "
+            "A resume keeps what the run had."}),
       with(kPerHost, {"run.threads", integer(run.threads, 1, 1024), "CPU threads for each rank.",
                       "OMP_NUM_THREADS, or the rank's share of the cores"}),
       {"run.share_gpus", flag(run.share_gpus),
@@ -57,11 +62,11 @@ std::vector<Key> run_keys(Config& config) {
       {"run.fused_attention", flag(run.fused_attention),
        "On a GPU, use cuDNN's attention where it applies. `false` keeps to the portable kernels."},
       {"run.deterministic_attention", flag(run.deterministic_attention),
-       "On a GPU, keep cuDNN to a backward pass that repeats bit for bit. `false` may be faster."},
+       "On a GPU, keep cuDNN to a backward pass that repeats bit for bit. `false` may be faster.", "", ordinary},
       {"run.cuda_graphs", flag(run.cuda_graphs),
        "On a GPU, replay the op sequences that repeat in each step as CUDA graphs. It changes no result."},
       {"run.matmul_algorithm", integer(run.matmul_algorithm, 0, 7),
-       "On a GPU, which of the algorithms that cuBLASLt ranks for a shape to take; 0 is its favourite."},
+       "On a GPU, which of the algorithms that cuBLASLt ranks for a shape to take; 0 is its favourite.", "", ordinary},
       {"run.gelu_epilogue", flag(run.gelu_epilogue),
        "In training, the MLP's GEMMs apply GELU and its gradient themselves, in cuBLASLt's epilogues.", "", plain_gelu},
       with(kOutsideStep | kPerHost, {"run.kill_switch_path", path(run.kill_switch_path),
@@ -196,21 +201,28 @@ std::vector<Key> fp8_keys(Fp8Recipe& fp8, const RunConfig& run, const ParallelCo
        "A tensor's scale comes from its largest values in earlier steps, or from its own largest value.", "", on},
       {"fp8.format", choice(fp8.format, {"hybrid", "e4m3", "e5m2"}), "`hybrid` is E4M3, with E5M2 for gradients.", "",
        on},
-      {"fp8.fast_accumulation", flag(fp8.fast_accumulation),
-       "On a GPU, the forward GEMMs accumulate in less than fp32, which may be faster.", "", on},
+      {"fp8.fast_accumulation",
+       flag(fp8.fast_accumulation),
+       "On a GPU, the forward GEMMs accumulate in less than fp32, which may be faster.",
+       "",
+       {on.holds && !run.bitwise, "with run.precision fp8, and without run.bitwise"}},
       {"fp8.cache_weights",
        flag(fp8.caches_weights),
        "Cast the weights once a step, and keep the copies: 2 more bytes for each. It changes no result.",
        "",
-       {on.holds && parallel.zero_stage < 3, "with run.precision fp8, below zero_stage 3"}},
+       {on.holds && parallel.zero_stage < 3 && !run.bitwise,
+        "with run.precision fp8, below zero_stage 3, and without run.bitwise"}},
       {"fp8.margin", integer(fp8.margin, 0, 16), "Scales leave room for values this many powers of two larger.", "",
        delayed},
       {"fp8.interval", integer(fp8.interval, 1), "Steps between new scales.", "", delayed},
       {"fp8.amax_history_len", integer(fp8.history_length, 1, 4096), "Steps whose largest values are kept.", "",
        delayed},
       {"fp8.amax_compute_algo", choice(fp8.rule, {"most_recent", "max"}), "Which of them sets the scale.", "", delayed},
-      {"fp8.reduce_amax", flag(fp8.shares_amax),
-       "The ranks share their largest values. Without that the result depends on the layout.", "", delayed},
+      {"fp8.reduce_amax",
+       flag(fp8.shares_amax),
+       "The ranks share their largest values. Without that the result depends on the layout.",
+       "",
+       {delayed.holds && !run.bitwise, "with run.precision fp8 and the delayed recipe, and without run.bitwise"}},
   };
 }
 

@@ -55,6 +55,8 @@ AttentionShape attention_shape(const Config& config) {
 
 AttentionPath attention_path(const Config& config, const AttentionShape& shape,
                              const std::optional<CudnnSetting>& cudnn) {
+  if (config.run.bitwise)
+    return portable_path(shape, "cuDNN does not promise run.bitwise the same bits for every shape");
   if (!config.run.fused_attention) return portable_path(shape, "run.fused_attention is false");
   const CudnnSetting setting = cudnn.value_or(CudnnSetting());
   if (const std::string obstacle = obstacle_to_cudnn(shape.forward(), setting); !obstacle.empty())

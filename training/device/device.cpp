@@ -51,12 +51,12 @@ int choose_threads(const Config& config, World& world, Log& log) {
   return requested > 0 ? requested : fair;
 }
 
-/// Collective over `world`. Resolves `auto` to bf16 if every rank has bf16 instructions, and otherwise to fp32.
+/// Collective over `world`. Resolves `auto` by whether every rank has bf16 instructions.
 void resolve_precision(Config& config, World& world, bool native_bf16, Log& log) {
   std::array without_bf16 = {native_bf16 ? 0.0 : 1.0};
   world.sum(without_bf16);
   Precision& precision = config.run.precision;
-  if (precision == Precision::automatic) precision = without_bf16[0] == 0 ? Precision::bf16 : Precision::fp32;
+  if (precision == Precision::automatic) precision = automatic_precision(config, without_bf16[0] == 0);
   if (config.run.device == Device::cpu && (precision == Precision::fp16 || precision == Precision::fp8)) {
     log.info("on a CPU, {} rounds as a GPU would but is no faster: it is for studying the numerics",
              precision_name(config));
@@ -100,6 +100,7 @@ Placement open_device(Config& config, World& world, Log& log) {
     placement = open_gpu(config, search, world, log);
   }
   placement.backend->set_heartbeat(world.heartbeat());
+  placement.backend->set_bitwise(config.run.bitwise);
   log.info("device: {}; precision {}{}", placement.backend->info().description, precision_name(config), reason);
   return placement;
 }

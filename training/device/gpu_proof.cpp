@@ -11,6 +11,7 @@
 #include "core/system/stopwatch.h"
 #include "parallel/shape_world.h"
 #include "training/device/attention_path.h"
+#include "training/device/bitwise_proof.h"
 #include "training/device/proof_step.h"
 #include "training/trainer.h"
 
@@ -35,6 +36,8 @@ std::string prove_ops(const Config& config, const Config& small, GpuBackend& gpu
   // FP8's scales.
   both.check_ops(false);
   trainer.step(small_batch(small, 1), 1);
+  // Adapters have their first real gradients in the second step, which then settles a bitwise run's quanta.
+  if (small.run.bitwise) trainer.step(small_batch(small, 3), 1);
   both.check_ops(true);
   trainer.step(small_batch(small, 2), 2);
   run_ops_outside_the_small_step(both, config);
@@ -104,6 +107,8 @@ std::string fault_of_graphs(const Config& small, GpuBackend& gpu) {
     trainer.compute_gradients(small_batch(small, seed), 1);
     return download_floats(gpu, gradients);
   };
+  if (small.run.bitwise)
+    gradients_for(2);  // a pass sets the quanta of the next, so both compared passes follow this one
   const std::vector<float> expected = gradients_for(1);
 
   std::string fault;
@@ -177,17 +182,19 @@ void prove_gpu(const Config& config, Work work, GpuBackend& gpu, World& world, L
   gpu.use_graphs(nullptr);
   std::string ops;
   together(world, [&] { ops = prove_ops(config, small, gpu); });
+  if (config.run.bitwise) together(world, [&] { prove_bitwise(small, gpu); });
   const bool has_cudnn = prove_attention(config, shape, gpu, world, log);
   const bool has_graphs = prove_graphs(small, gpu, world, log);
   gpu.reset_memory();
-  log.info("proof: {}{}{}, in {:.1f} s", ops, has_cudnn ? ", cuDNN with the portable attention" : "",
-           has_graphs ? ", graphs with plain launches" : "", watch.seconds());
+  log.info("proof: {}{}{}{}, in {:.1f} s", ops, config.run.bitwise ? ", shards with the whole bit for bit" : "",
+           has_cudnn ? ", cuDNN with the portable attention" : "", has_graphs ? ", graphs with plain launches" : "",
+           watch.seconds());
 
   if (work == Work::inference && !config.run.fused_attention) return;  // `generate` turns cuDNN off by itself
   const AttentionPath path =
       attention_path(config, shape, has_cudnn ? std::optional(gpu.fused_attention()->setting()) : std::nullopt);
   const bool is_unasked =
-      (path.is_slow && config.run.fused_attention) || (!path.is_deterministic && config.run.deterministic_attention);
+      (path.is_slow && config.run.may_use_cudnn()) || (!path.is_deterministic && config.run.deterministic_attention);
   is_unasked ? log.warn_once("attention: " + path.description) : log.info("attention: {}", path.description);
 }
 

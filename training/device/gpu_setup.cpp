@@ -17,7 +17,7 @@ namespace {
 std::unique_ptr<FusedAttention> fused_attention(const Config& config, int gpu, World& world, Log& log) {
   AttentionShape evaluation = attention_shape(config).forward();
   evaluation.has_dropout = false;
-  if (!config.run.fused_attention || !obstacle_to_cudnn(evaluation, {}).empty()) return nullptr;
+  if (!config.run.may_use_cudnn() || !obstacle_to_cudnn(evaluation, {}).empty()) return nullptr;
   const auto warn = [&log](const std::string& reason) { warn_of_portable_attention(reason, log); };
   std::unique_ptr<FusedAttention> fused;
   try {

@@ -23,6 +23,7 @@ class StandaloneOps {
     backend_.run(ops::BiasDropoutAdd{.in = values, .out = values, .dropout = dropout, .runs = {.length = 2, .gap = 2}});
     backend_.run(ops::Convert{values.slice_rows(0, 1), values.slice_rows(1, 1)});
     backend_.run(ops::Checksum{wide.flat(), zeros(DType::int64, 1, 1)});
+    if (backend_.is_bitwise()) add_integers();
     backend_.run(ops::Summarize{values, zeros(DType::fp64, 1, ops::Summary::kFields)});
   }
 
@@ -83,6 +84,12 @@ class StandaloneOps {
  private:
   static constexpr int64_t kRows = 8;
 
+  void add_integers() {
+    const Buffer bits = normal(DType::fp32, 2, 80);
+    const Tensor integers(bits.data(), DType::int64, 2, 40);
+    backend_.run(ops::AddIntegers{integers.slice_rows(0, 1), integers.slice_rows(1, 1)});
+  }
+
   Buffer zeros(DType dtype, int64_t rows, int64_t cols) {
     return backend_.zeros({"proof", MemoryCategory::workspace}, dtype, rows, cols);
   }
@@ -131,14 +138,18 @@ Config small_config(Config config, Work work) {
   return config;
 }
 
-std::vector<Batch> small_batch(const Config& config, uint64_t seed) {
+void append_small_sample(Batch& batch, const Config& config, uint64_t seed) {
   const int64_t length = config.data.seq_length;
   std::vector<int32_t> tokens(length + 1);
   for (int64_t i = 0; i <= length; ++i)
     tokens[i] = static_cast<int32_t>(RandomKey{seed}.draw(i).v[0] % config.model.vocab_size);
   const std::vector<int64_t> ends = config.data.has_examples ? std::vector{length / 4, length} : std::vector<int64_t>();
-  Batch batch{.seq_length = length};
   append_sample(batch, std::span(tokens).first(length), std::span(tokens).subspan(1), mask_options(config), ends);
+}
+
+std::vector<Batch> small_batch(const Config& config, uint64_t seed) {
+  Batch batch{.seq_length = config.data.seq_length};
+  append_small_sample(batch, config, seed);
   return {batch};
 }
 

@@ -159,6 +159,7 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
            grid.pipeline().size, parallel.context > 1 ? fmt::format(" × context {}", parallel.context) : "",
            grid.data().size, share.microbatches(), count_of(share.micro_batch_size, "sample"),
            count_of(share.seq_length, "token"));
+  if (rank.config.run.bitwise) log.info("bitwise: no layout changes a bit of this training");
   if (const std::vector<int64_t> counts = layers_by_stage(rank.config); counts.size() > 1) {
     log.info("layers by stage: {}", fmt::join(counts, ", "));
     if (std::ssize(counts) > model.num_layers + 1)

@@ -6,6 +6,12 @@
 #include "core/gpu/limits.h"
 
 namespace lockstep {
+namespace {
+
+/// The rate of a bitwise run's GEMMs on a GPU, as a share of cuBLASLt's.
+constexpr double kOrderedGemmShare = 0.3;
+
+}  // namespace
 
 double OpCosts::seconds(const Op& op) const {
   auto [kind, amount] = work_of(op, hardware_.product_edge);
@@ -13,6 +19,7 @@ double OpCosts::seconds(const Op& op) const {
       1e9 * (kind == OpWork::Kind::optimizer ? hardware_.optimizer_gb_per_sec : hardware_.elementwise_gb_per_sec);
   if (const auto* matmul = std::get_if<ops::Matmul>(&op)) {
     rate = hardware_.peak_flops(matmul->a.dtype()) * hardware_.product_efficiency;
+    if (config_.run.bitwise && hardware_.is_gpu()) rate *= kOrderedGemmShare;
   } else if (const ops::Attention* attention = attention_of(op)) {
     const bool is_portable = hardware_.is_gpu() && !goes_to_cudnn(op);
     rate = hardware_.peak_flops(attention->q.dtype()) *
@@ -23,14 +30,14 @@ double OpCosts::seconds(const Op& op) const {
 }
 
 int64_t OpCosts::gpu_workspace_bytes(const Op& op) const {
-  if (std::holds_alternative<ops::Matmul>(op)) return kGpuMatmulWorkspaceBytes;
+  if (std::holds_alternative<ops::Matmul>(op)) return config_.run.bitwise ? 0 : kGpuMatmulWorkspaceBytes;
   if (attention_of(op) == nullptr) return 0;
   if (goes_to_cudnn(op)) return planned_cudnn_bytes(AttentionShape::of(op), cudnn_on(hardware_, config_));
   return std::holds_alternative<ops::AttentionBackward>(op) ? attention_of(op)->lse.bytes() : 0;
 }
 
 bool OpCosts::goes_to_cudnn(const Op& op) const {
-  return config_.run.fused_attention && obstacle_to_cudnn(AttentionShape::of(op), cudnn_on(hardware_, config_)).empty();
+  return config_.run.may_use_cudnn() && obstacle_to_cudnn(AttentionShape::of(op), cudnn_on(hardware_, config_)).empty();
 }
 
 CudnnSetting cudnn_on(const Hardware& hardware, const Config& config) {

@@ -108,7 +108,7 @@ std::string hardware_as_yaml(Hardware hardware) {
 void place_on(const Hardware& hardware, Config& config) {
   config.run.device = hardware.device;
   Precision& precision = config.run.precision;
-  if (precision == Precision::automatic) precision = hardware.bf16_tflops > 0 ? Precision::bf16 : Precision::fp32;
+  if (precision == Precision::automatic) precision = automatic_precision(config, hardware.bf16_tflops > 0);
   const bool lacks_fp8 = precision == Precision::fp8 && hardware.fp8_tflops == 0;
   if (!lacks_fp8 && hardware.peak_flops(working_dtype(config)) > 0) return;
   config.reject("run.precision", fmt::format("is {}, but the profile of {} has no {}_tflops", precision_name(config),

@@ -8,6 +8,9 @@ namespace {
 constexpr double kAttentionTile = 64;
 constexpr double kSoftmaxChannels = 32;
 
+/// Adding a leaf's product to the fixed-point sums costs about as much as this many more tokens.
+constexpr int64_t kLeafDepth = 8;
+
 template <class... Tensors>
 OpWork pass_over(const Tensors&... tensors) {
   return {OpWork::Kind::elementwise, (real(tensors.bytes()) + ...)};
@@ -19,8 +22,9 @@ struct WorkCounter {
   int64_t edge;
 
   OpWork operator()(const ops::Matmul& op) const {
-    return {OpWork::Kind::matmul,
-            2 * real(op.out.rows() + edge) * real(op.out.cols() + edge) * real(op.depth() + edge)};
+    const int64_t leaves = op.fixed_point ? op.leaves.count(op.depth()) : 0;
+    return {OpWork::Kind::matmul, 2 * real(op.out.rows() + edge) * real(op.out.cols() + edge) *
+                                      real(op.depth() + edge + leaves * kLeafDepth)};
   }
   OpWork operator()(const ops::Attention& op) const {
     const double pairs = real(op.q.rows()) * (real(op.seq_length) + kAttentionTile) / 2;
@@ -57,6 +61,12 @@ struct WorkCounter {
   OpWork operator()(const ops::Rotary& op) const { return pass_over(op.x, op.x); }
   OpWork operator()(const ops::LogitStats& op) const { return pass_over(op.shard.logits); }
   OpWork operator()(const ops::CrossEntropy& op) const { return pass_over(op.shard.logits, op.shard.logits); }
+
+  OpWork operator()(const ops::AddRows& op) const { return pass_over(op.in, op.x); }
+  OpWork operator()(const ops::RoundToFp8& op) const { return pass_over(op.in, op.out); }
+  OpWork operator()(const ops::AddIntegers& op) const { return pass_over(op.in, op.sums, op.sums); }
+  OpWork operator()(const ops::FromFixedPoint& op) const { return pass_over(op.in, op.out); }
+  OpWork operator()(const ops::AddExactly& op) const { return pass_over(op.in); }
 
   // These are tiny, or no part of a repeated training step.
   OpWork operator()(const ops::ClipFactor& /*op*/) const { return {}; }

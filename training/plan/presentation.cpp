@@ -66,6 +66,8 @@ std::string describe_job(const Plan& plan) {
       fmt::format("            ZeRO stage {}; recompute {}; ", parallel.zero_stage, values.at("training.recompute"));
   text += fmt::format("a replica's step is {} × {} of {}\n", microbatches_per_step(config, plan.ranks),
                       count_of(config.training.micro_batch_size, "sample"), count_of(config.data.seq_length, "token"));
+  if (config.run.bitwise)
+    text += "bitwise     gradients take 8 bytes, and tensor ranks gather the operands of their GEMMs\n";
   return plan.hardware.is_gpu() ? text + fmt::format("attention   {}\n", attention_path_of(plan).description) : text;
 }
 
