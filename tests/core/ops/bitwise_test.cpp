@@ -74,15 +74,15 @@ TEST_P(OpTest, BitwiseGemmsCoverSeveralTilesAndAccumulate) {
 }
 
 TEST_P(OpTest, FixedPointGemmsDoNotDependOnTheOrderOfTheirLeaves) {
-  struct Case {
+  struct Product {
     ops::Leaves leaves;
     int64_t runs;
     int64_t rows;
     int64_t cols;
   };
   // Several leaves in one of the CPU's blocks; runs that end with a short leaf; several tiles; several blocks on a GPU.
-  for (const auto& [leaves, runs, rows, cols] :
-       {Case{{32, 32}, 19, 9, 53}, Case{{75, 32}, 3, 37, 24}, Case{{5, 5}, 2, 131, 70}, Case{{1024, 512}, 4, 3, 5}}) {
+  for (const auto& [leaves, runs, rows, cols] : {Product{{32, 32}, 19, 9, 53}, Product{{75, 32}, 3, 37, 24},
+                                                 Product{{5, 5}, 2, 131, 70}, Product{{1024, 512}, 4, 3, 5}}) {
     const int64_t tokens = runs * leaves.run;
     const Matrix d_y = random(tokens, rows);
     const Matrix x = random(tokens, cols);
@@ -90,7 +90,7 @@ TEST_P(OpTest, FixedPointGemmsDoNotDependOnTheOrderOfTheirLeaves) {
     for (int64_t i = 0; i < rows * cols; ++i) {
       for (int64_t t = 0; t < tokens; ++t) expected.values[i] += d_y(t, i / cols) * x(t, i % cols);
     }
-    const auto sum = [&, a = put(d_y), b = put(x), own = Case{leaves, runs, rows, cols}](
+    const auto sum = [&, a = put(d_y), b = put(x), own = Product{leaves, runs, rows, cols}](
                          const std::vector<Range>& parts, int64_t cut) {
       const Tensor sums = put_bits(std::vector<int64_t>(own.rows * own.cols), DType::int64, own.rows);
       const Tensor state = put_bits(std::vector<float>{kQuantum, 0}, DType::fp32);

@@ -44,20 +44,26 @@ void expect_everywhere(const Overrides& overrides, const std::string& expected) 
 }
 
 TEST(AcrossProcessors, ALlamaInFp32) {
-  expect_everywhere({"model.qk_layernorm=true", "model.sliding_window=50", "model.rope_scaling_factor=2"}, "D1");
+  expect_everywhere({"model.qk_layernorm=true", "model.sliding_window=50", "model.rope_scaling_factor=2"},
+                    "d9d2ed021f6d86cd 7.840187427244689 2.858876376512408 70.98906799450951");
 }
 
-TEST(AcrossProcessors, AGpt2InFp32) { expect_everywhere({"model.family=gpt2", "optimizer.clip_norm_type=3"}, "D2"); }
+TEST(AcrossProcessors, AGpt2InFp32) {
+  expect_everywhere({"model.family=gpt2", "optimizer.clip_norm_type=3"},
+                    "d2365d8c2c50071c 7.858669767254277 0.49145705519569327 55.66529539074648");
+}
 
 /// Scores this far apart make probabilities and gradients subnormal, which x86 and Arm would flush differently.
 TEST(AcrossProcessors, SubnormalsInFp32) {
-  expect_everywhere({"model.init_method_std=3", "model.squared_relu=true"}, "D3");
+  expect_everywhere({"model.init_method_std=3", "model.squared_relu=true"},
+                    "f5c98d8081d19564 64.16201269940326 201.84008478071007 1030.3626931197086");
 }
 
 TEST(AcrossProcessors, SixteenBitsAndFp8) {
-  expect_everywhere({"run.precision=bf16"}, "D4");
-  expect_everywhere({"run.precision=fp16", "optimizer.initial_loss_scale=256"}, "D5");
-  expect_everywhere({"run.precision=fp8"}, "D6");
+  expect_everywhere({"run.precision=bf16"}, "11f98e35e1f61ff6 7.752868128450293 3.3191811493476573 70.2028984994031");
+  expect_everywhere({"run.precision=fp16", "optimizer.initial_loss_scale=256"},
+                    "332ef1c518dbf124 7.756166555379567 3.3046431405814256 70.20366240992502");
+  expect_everywhere({"run.precision=fp8"}, "75f5dd601cc7fa47 7.808769304501383 3.349643486538746 70.2056420143303");
 }
 
 }  // namespace
