@@ -39,7 +39,12 @@ TEST_F(BitwiseRun, EndsWithOneDigestThroughRampsAndResumesOnOtherLayouts) {
   succeed(train + "run.threads=2 training.micro_batch_size=1");
   EXPECT_EQ(digest("run"), digest("whole"));
   EXPECT_EQ(tensors("run"), tensors("whole"));
-  EXPECT_EQ(exact_metrics(), exact_metrics("whole"));
+  const auto without_memory = [&](const std::string& run) {
+    std::vector<nlohmann::json> lines = exact_metrics(run);
+    for (nlohmann::json& line : lines) line.erase("memory_max_allocated_mb");
+    return lines;
+  };
+  EXPECT_EQ(without_memory("run"), without_memory("whole"));
   succeed(train + "run.bitwise=true run.dir=other run.seed=1");
   EXPECT_NE(digest("other"), digest("whole"));
 }

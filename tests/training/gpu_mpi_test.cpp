@@ -138,7 +138,10 @@ TEST_F(Gpus, BitwiseLayoutsHaveOneGpusBits) {
       {4, {"model.family=gpt2"}, {"parallel.tensor=2", "parallel.pipeline=2", "parallel.sequence_parallel=true"}},
       {4, {"run.precision=bf16", "model.qk_layernorm=true"}, {"parallel.context=2", "parallel.zero_stage=3"}},
       {2, {"run.precision=fp16", "optimizer.initial_loss_scale=256", "lora.rank=2"}, {"parallel.tensor=2"}},
-      {2, {"run.precision=fp8", "fp8.recipe=tensorwise"}, {"training.recompute=full"}}};
+      {2,
+       {"run.precision=fp8", "fp8.recipe=tensorwise", "model.hidden_size=16", "model.ffn_hidden_size=16",
+        "model.kv_channels=16"},
+       {"training.recompute=full"}}};
   for (const Case& each : cases) {
     SCOPED_TRACE(testing::PrintToString(each.model + each.layout));
     on_ranks(each.ranks, [&](World& world) {
