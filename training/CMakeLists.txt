@@ -9,9 +9,9 @@ configure_file(plan/profiles.cpp.in plan/profiles.cpp @ONLY)
 lockstep_layer(training
   SOURCES batch_totals.cpp evaluation.cpp flops_counter.cpp generation.cpp loop.cpp model_shard.cpp stage_runner.cpp
           train.cpp trainer.cpp
-          checkpoint/contents.cpp checkpoint/digest.cpp checkpoint/fp8_state.cpp checkpoint/manifest.cpp
-          checkpoint/reader.cpp checkpoint/replica_check.cpp checkpoint/retention.cpp checkpoint/saver.cpp
-          checkpoint/search.cpp checkpoint/shards.cpp checkpoint/standing.cpp checkpoint/store.cpp
+          checkpoint/conditions.cpp checkpoint/contents.cpp checkpoint/digest.cpp checkpoint/fp8_state.cpp
+          checkpoint/manifest.cpp checkpoint/reader.cpp checkpoint/replica_check.cpp checkpoint/retention.cpp
+          checkpoint/saver.cpp checkpoint/search.cpp checkpoint/shards.cpp checkpoint/standing.cpp checkpoint/store.cpp
           commands/benchmark.cpp commands/comparison.cpp commands/evaluate.cpp commands/export.cpp
           commands/export_folder.cpp commands/replay.cpp commands/save_benchmark.cpp commands/verification.cpp
           config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/parse.cpp

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "core/text.h"
+#include "training/checkpoint/conditions.h"
 #include "training/config/describe.h"
 #include "training/evaluation.h"
 #include "training/monitors/loss_basis.h"
@@ -21,6 +22,7 @@ Loop::Loop(const Parts& parts, const ResumeState& resume)
       parts_(parts),
       counters_(resume.counters()),
       metadata_(resume.checkpoint_metadata(config_, parts.data.sets(), world_)),
+      conditions_(conditions_of_job(config_, parts.rank.backend, resume.resumed, parts.log)),
       reporter_(parts.rank, parts.data, parts.folder, parts.log, counters_, parts.monitors.peak_flops()),
       saver_(CheckpointStore(config_.run.dir), config_.checkpoint.retention, parts.rank, parts.trainer, parts.log),
       divergence_({.vocabulary = config_.model.vocab_size,
@@ -111,6 +113,8 @@ void Loop::train_step() {
   if (const auto batches = std::exchange(next_batches_, {})) {
     // Forward and backward passes over the microbatches, and the all-reduce of the gradients.
     const BatchTotals totals = trainer.compute_gradients(*batches, step, parts_.monitors.begin_step(step));
+    if (trainer.has_repeated_its_passes())
+      parts_.log.info("step {} ran twice, to suit the fixed-point sums to the size of its gradients", step);
     try {
       next_batches_ = load_microbatches(step + 1);  // prefetch on the host while a GPU works
     } catch (const BadBatch&) {
@@ -295,7 +299,8 @@ void Loop::save(bool in_background, bool is_only_for_its_score) {
                             .config = config_as_yaml(config_),
                             .tokenizer = metadata_.tokenizer,
                             .init_source = metadata_.init_source,
-                            .branch = metadata_.branch},
+                            .branch = metadata_.branch,
+                            .conditions = conditions_},
                .in_background = in_background,
                .standing = now,
                .attachments = metadata_.attachments,

@@ -59,6 +59,7 @@ class Loop {
   Parts parts_;
   Counters counters_;
   CheckpointMetadata metadata_;
+  Conditions conditions_;
   Reporter reporter_;
   Saver saver_;
   DivergenceDetector divergence_;

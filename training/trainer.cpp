@@ -83,9 +83,10 @@ Trainer::Trainer(RankContext& rank, Weights weights)
 BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer) {
   const BatchTotals batch = count_global_batch(rank_, model_.inventory(), batches);
   // A bitwise run repeats the passes in the rare step whose gradients do not suit the quanta of its fixed-point sums.
+  attempts_ = 0;
   do {
     if (bitwise_) bitwise_->gradients.begin(term_counts(rank_.config.model, batch));
-    forward_backward(batches, batch, step, std::exchange(observer, nullptr));
+    forward_backward(batches, batch, step, attempts_++ == 0 ? observer : nullptr);
     // Finish the data-parallel all-reduce of the gradients (with ZeRO, a reduce-scatter), which began during the
     // backward pass. Then all-reduce the partial sums of parameters that have copies, such as a tied embedding.
     // Together, that is Megatron's finalize_model_grads.

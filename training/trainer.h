@@ -51,6 +51,8 @@ class Trainer {
   /// Parts 1 and 2 of the step. Afterwards `parameters()` holds the gradients of the whole global batch for the
   /// elements that this rank owns, unclipped and multiplied by `loss_scale()`.
   BatchTotals compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer = nullptr);
+  /// Whether the last `compute_gradients` of a bitwise run needed a second attempt; see `FixedPointGradients`.
+  bool has_repeated_its_passes() const { return attempts_ > 1; }
   /// Parts 3 and 4 of the step. `batch` is what `compute_gradients` returned.
   StepResult apply_update(const BatchTotals& batch, int64_t step);
 
@@ -107,6 +109,7 @@ class Trainer {
   LossScaler scaler_;
   std::optional<Fp8Caster> fp8_;
   std::optional<Bitwise> bitwise_;
+  int attempts_ = 0;
   Buffer results_;  ///< fp64: the loss and the norms, side by side so that one download fetches them
 };
 

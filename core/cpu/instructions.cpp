@@ -42,6 +42,8 @@ const InstructionSet*& chosen() {
 
 }  // namespace
 
+bool InstructionSet::has_fused_multiply_add() const { return (highway_target & (HWY_AVX3 | HWY_AVX2 | HWY_NEON)) != 0; }
+
 const std::vector<InstructionSet>& instruction_sets() {
   static const std::vector<InstructionSet> sets = find_instruction_sets();  // choosing narrows what Highway reports
   return sets;

@@ -21,6 +21,8 @@ struct InstructionSet {
   int64_t highway_target = 0;
   Terms bf16_terms = Terms::floats;
   bool has_amx = false;
+
+  bool has_fused_multiply_add() const;
 };
 
 /// The instruction sets that this build and this processor both support, best first.

@@ -58,9 +58,11 @@ TEST_F(BitwiseRun, VerifyComparesBits) {
 }
 
 TEST_F(BitwiseRun, AReplayAgreesOnAnyLayoutAndCatchesAFlippedBit) {
-  succeed("mpirun -np 2 " + kTrain +
-          "run.bitwise=true parallel.pipeline=2 training.train_iters=6 checkpoint.save_interval=2 checkpoint.keep=3 "
-          "training.skip_iters=5");
+  // The resume changes keys that decide nothing, and so are no excuse for a difference.
+  const std::string train =
+      kTrain + "run.bitwise=true training.train_iters=6 checkpoint.save_interval=2 training.skip_iters=5 ";
+  succeed(train + "run.exit_interval=3 checkpoint.keep=9");
+  succeed("mpirun -np 2 " + train + "parallel.pipeline=2 && rm -r run/checkpoints/step-00000003");
   const std::string before = succeed("find run -type f | sort | xargs cksum").out;
   const std::string agrees = "replayed steps 5 to 6: every bit agrees with the checkpoint; digest " + digest("run");
   EXPECT_TRUE(contains(succeed("lockstep verify run --replay").out, agrees));
@@ -79,6 +81,7 @@ TEST_F(BitwiseRun, AReplayAgreesOnAnyLayoutAndCatchesAFlippedBit) {
   expect_refusal("lockstep verify run --replay --from 3", "--from can be 0, 2, 4");
   expect_refusal("lockstep verify run --replay --from 6", "no checkpoint of step 6 with a later one");
   expect_refusal("lockstep verify run --replay optimizer.lr=1", "'optimizer.lr=1' has no place in a replay");
+  expect_refusal("lockstep verify run", "to audit a run, add --replay");
   expect_refusal("lockstep verify a.yaml --replay", "--replay takes a run's folder");
   expect_refusal("lockstep verify run/checkpoints/step-00000006 --replay", "is a checkpoint");
 }
@@ -93,13 +96,31 @@ TEST_F(BitwiseRun, AReplayStartsFromTheRunsOwnBeginning) {
 }
 
 TEST_F(BitwiseRun, AReplayThatMayDifferWithoutAFaultSaysWhy) {
-  succeed(kTrain + "run.exit_interval=2 && " + kTrain + "run.exit_interval=3 && " + kTrain +
-          "optimizer.weight_decay=0.5 && rm -r run/checkpoints/step-00000003");
-  const Outcome outcome = shell("lockstep verify run --replay");
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_TRUE(contains(outcome.err, "The run is not run.bitwise"));
-  EXPECT_TRUE(contains(outcome.err, "optimizer.weight_decay: "));
-  EXPECT_FALSE(contains(outcome.err, "computed wrongly"));
+  const auto message_of = [&](const std::string& replay) {
+    const Outcome outcome = shell(replay);
+    EXPECT_EQ(outcome.status, 1) << replay;
+    EXPECT_FALSE(contains(outcome.err, "computed wrongly")) << replay;
+    return outcome.err;
+  };
+  // A change that was undone, and whose checkpoints are gone.
+  const std::string train = kTrain + "run.bitwise=true checkpoint.keep=1 ";
+  succeed(train + "run.exit_interval=1 && " + train + "run.exit_interval=2 optimizer.weight_decay=0.5 && " + train +
+          "run.exit_interval=3 && " + train);
+  EXPECT_TRUE(
+      contains(message_of("lockstep verify run --replay"), "a resume there changed optimizer.weight_decay: 0.5 -> "));
+
+  succeed("mpirun -np 2 " + kTrain + "run.dir=ordinary");
+  EXPECT_TRUE(contains(message_of("lockstep verify ordinary --replay"), "The run is not run.bitwise"));
+  succeed(train + "run.dir=other run.precision=bf16");
+  EXPECT_TRUE(contains(message_of("LOCKSTEP_CPU_ISA=EMULATED_BF16 lockstep verify other --replay"),
+                       "this replay has that of EMULATED_BF16"));
+}
+
+TEST_F(BitwiseRun, NoticesProcessorsThatRoundDifferently) {
+  const std::string train = kTrain + "run.bitwise=true run.precision=bf16 run.exit_interval=2 ";
+  const std::string other = "env LOCKSTEP_CPU_ISA=EMULATED_BF16 ";
+  expect_refusal("mpirun -np 1 " + train + ": -np 1 " + other + train, "run.bitwise needs ranks that round alike");
+  EXPECT_TRUE(contains(succeed(train + "&& " + other + train).err, "warning: this resume changes the arithmetic"));
 }
 
 }  // namespace

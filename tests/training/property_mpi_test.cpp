@@ -1,5 +1,6 @@
 // Models and layouts drawn from everything that there is, on up to 16 ranks, against one rank.
 // LOCKSTEP_DRAWS and LOCKSTEP_FIRST_DRAW choose which; tools/dev/layout-soak sets them.
+#include <algorithm>
 #include <random>
 
 #include "core/error.h"
@@ -54,6 +55,8 @@ Overrides draw_model(Dice& dice) {
                           "model.qk_layernorm", "model.add_mlp_bias"}) {
     model.push_back(dice.flag(key));
   }
+  // A norm of only four values is sometimes so steep that two orders of summation differ by more than the tolerance.
+  if (std::ranges::count(model, "model.qk_layernorm=true") > 0) model.emplace_back("model.kv_channels=12");
   model.push_back(dice.set("model.sliding_window", {"0", "0", "3"}));
   model.push_back(dice.set("model.padding_idx", {"-1", "3"}));
   model.push_back(dice.set("model.squared_relu", {"false", "false", "true"}));

@@ -24,6 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DataSegment, first_step, global_
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(InitSource, name, folder, fingerprint, seed, deviation, files_checksum,
                                                 values_checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BranchPoint, folder, step, checksum)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conditions, arithmetic, since_step, change)
 
 namespace {
 
@@ -89,6 +90,7 @@ std::string manifest_text(const Manifest& manifest) {
       {"tokenizer", manifest.tokenizer.empty() ? Json() : Json{{"name", manifest.tokenizer}}},
       {"beginning", manifest.init_source ? json_of(*manifest.init_source) : Json()},
       {"branch", manifest.branch ? Json(*manifest.branch) : Json()},
+      {"conditions", manifest.conditions},
       {"digest", manifest.digest},
       {"ranks", manifest.ranks},
       {"shapes", manifest.shapes},
@@ -113,6 +115,7 @@ Manifest parse_manifest(std::string_view text) try {
                     .data = {.segments = json.at("data").at("segments")},
                     .config = json.at("config"),
                     .tokenizer = json.at("tokenizer").is_null() ? "" : json.at("tokenizer").at("name"),
+                    .conditions = json.value("conditions", Conditions()),
                     .digest = json.value("digest", ""),
                     .ranks = json.at("ranks"),
                     .shapes = json.at("shapes"),

@@ -40,6 +40,13 @@ struct BranchPoint {
   std::string checksum;  ///< that checkpoint's `Manifest::state_checksum`
 };
 
+/// What a replay of a run's latest steps must repeat to get their bits; see training/checkpoint/conditions.h.
+struct Conditions {
+  std::string arithmetic;  ///< how the hardware and the kernels round; empty if the checkpoint does not say
+  int64_t since_step = 0;  ///< every later step was trained with that arithmetic, and with the manifest's config
+  std::string change;      ///< what changed at that step
+};
+
 /// How far a run has come.
 struct Counters {
   int64_t step = 0;
@@ -74,6 +81,7 @@ struct Manifest {
   std::string tokenizer;                  ///< the tokenizer's name; empty if it is not known
   std::optional<InitSource> init_source;  ///< absent in format 1
   std::optional<BranchPoint> branch;
+  Conditions conditions;
   std::string digest;  ///< see `StateChecksums`; empty in checkpoints that were saved without one
   int ranks = 0;       ///< the world size of the job that saved the checkpoint
   std::map<std::string, std::vector<int64_t>> shapes;

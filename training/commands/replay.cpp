@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "training/checkpoint/conditions.h"
 #include "training/checkpoint/digest.h"
 #include "training/control/watchdog.h"
 #include "training/data/run_data.h"
@@ -58,7 +59,8 @@ ReplayEnds find_ends(const ReplayRequest& request, World& world, Log& log) {
 /// Whether a key decides where and in what parts the steps are computed, and not what they compute.
 bool is_about_the_layout(std::string_view key) {
   return key.starts_with("parallel.") || key.starts_with("training.recompute") || key == "training.micro_batch_size" ||
-         key == "run.threads" || key == "run.share_gpus" || key == "run.cuda_graphs";
+         key == "run.threads" || key == "run.share_gpus" || key == "run.cuda_graphs" ||
+         key == "run.distributed_timeout_minutes";
 }
 
 /// The run's config with the request's overrides. On another number of ranks, or with any `parallel` key, the saved
@@ -67,7 +69,8 @@ Config config_to_replay(const ReplayRequest& request, const Checkpoint& last, in
   const bool has_own_layout =
       ranks != last.manifest().ranks ||
       std::ranges::any_of(request.overrides, [](const std::string& text) { return text.starts_with("parallel"); });
-  std::vector<std::string> overrides = {"run.threads=null"};
+  // Other data is found out below, step by step; other validation data does no harm.
+  std::vector<std::string> overrides = {"run.threads=null", "checkpoint.accept_new_data=true"};
   if (has_own_layout) overrides.insert(overrides.end(), {"parallel=null", "training.micro_batch_size=null"});
   for (const std::string& assignment : request.overrides) {
     const std::string key = assignment.substr(0, assignment.find('='));
@@ -86,25 +89,23 @@ Config config_to_replay(const ReplayRequest& request, const Checkpoint& last, in
 }
 
 /// Known reasons why the bits may differ without any fault, a line each.
-std::string innocent_causes(const ReplayEnds& ends, const Config& config) {
+std::string innocent_causes(const ReplayEnds& ends, const RankContext& rank) {
+  const Conditions& run = ends.last.manifest().conditions;
+  if (run.arithmetic.empty())
+    return "\nThe run was saved by an earlier version of Lockstep, which may round differently";
   std::string causes;
-  const Config saved = saved_config(ends.last);
-  if (!config.run.bitwise)
+  if (!rank.config.run.bitwise)
     causes += "\nThe run is not run.bitwise, so only its own layout on the same hardware repeats its bits";
-  if (saved.run.device != config.run.device)
-    causes += "\nThe run was on another kind of device, which rounds differently";
-  if (config.run.device == Device::cpu && working_dtype(config) == DType::bf16)
-    causes += "\nIn bf16, processors with AMD's bf16 instructions round differently from those without";
-  for (const std::string& change : ends.first ? changes_since(*ends.first, saved) : std::vector<std::string>()) {
-    if (!is_about_the_layout(change.substr(0, change.find(':'))) && !change.starts_with("monitoring.") &&
-        !change.starts_with("checkpoint."))
-      causes += "\nThe config changed between the two checkpoints, perhaps at a later step than the first: " + change;
-  }
+  if (const std::string own = arithmetic_of(rank.config, rank.backend); own != run.arithmetic)
+    causes += fmt::format("\nThe run had the arithmetic of {}, and this replay has that of {}", run.arithmetic, own);
+  if (run.since_step > ends.first_step())
+    causes += fmt::format("\nOnly the steps after {} can be replayed, because a resume there changed {}",
+                          run.since_step, run.change);
   return causes;
 }
 
 void judge_replay(const StateChecksums& replayed, const StateChecksums& saved, const ReplayEnds& ends,
-                  const Config& config, Log& log) {
+                  const RankContext& rank, Log& log) {
   const std::string steps = fmt::format("steps {} to {}", ends.first_step() + 1, ends.last.step());
   std::vector<std::string> unequal;
   for (size_t i = 0; i < saved.entries.size(); ++i) {
@@ -112,7 +113,7 @@ void judge_replay(const StateChecksums& replayed, const StateChecksums& saved, c
   }
   if (unequal.empty())
     return log.info("replayed {}: every bit agrees with the checkpoint; digest {}", steps, saved.digest());
-  const std::string causes = innocent_causes(ends, config);
+  const std::string causes = innocent_causes(ends, rank);
   throw AgreedError(
       fmt::format("the replay of {} ends with digest {}, and {} has {}.\nThe bits differ in {} of {} tensors, first in "
                   "the {}{}",
@@ -137,8 +138,7 @@ void replay(const ReplayRequest& request, World& world, Log& log) {
   together(world, [&] {
     for (int64_t step = ends.first_step() + 1; step <= ends.last.step(); ++step) {
       if (!data.can_draw(step))
-        refuse("step {} drew from other data, or with another length or seed, than step {}, so it cannot be replayed",
-               step, ends.last.step());
+        refuse("step {} drew from other data, or with another length or seed, than this replay has", step);
     }
   });
   const Placement placement = start_device(config, world, log);
@@ -162,7 +162,7 @@ void replay(const ReplayRequest& request, World& world, Log& log) {
   }
   const StateChecksums replayed = checksum_state(trainer, world);
   trainer.load(ends.last);
-  judge_replay(replayed, checksum_state(trainer, world), ends, config, log);
+  judge_replay(replayed, checksum_state(trainer, world), ends, rank, log);
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/system/host.h"
 #include "parallel/launcher.h"
+#include "training/checkpoint/conditions.h"
 #include "training/device/gpu_proof.h"
 #include "training/device/gpu_setup.h"
 #include "training/plan/admission.h"
@@ -65,6 +66,18 @@ void resolve_precision(Config& config, World& world, bool native_bf16, Log& log)
   }
 }
 
+/// Collective over `world`. Refuses a bitwise job whose ranks would round differently.
+void require_one_arithmetic(const Config& config, const Backend& backend, World& world) {
+  const std::vector<std::string> all = world.all_gather(arithmetic_of(config, backend));
+  together(world, [&] {
+    const auto other = std::ranges::find_if(all, [&](const std::string& name) { return name != all.front(); });
+    if (other == all.end()) return;
+    config.reject("run.bitwise", fmt::format("needs ranks that round alike, but rank 0 has {} and rank {} has {}.\n"
+                                             "Use one model of GPU, or give all CPUs the same LOCKSTEP_CPU_ISA",
+                                             all.front(), other - all.begin(), *other));
+  });
+}
+
 }  // namespace
 
 int requested_threads(const Config& config) {
@@ -101,6 +114,7 @@ Placement open_device(Config& config, World& world, Log& log) {
   }
   placement.backend->set_heartbeat(world.heartbeat());
   placement.backend->set_bitwise(config.run.bitwise);
+  if (config.run.bitwise) require_one_arithmetic(config, *placement.backend, world);
   log.info("device: {}; precision {}{}", placement.backend->info().description, precision_name(config), reason);
   return placement;
 }

@@ -211,7 +211,10 @@ std::vector<std::string> changes_since(const Checkpoint& checkpoint, const Confi
     const std::string before = value_in(saved, key.name);
     const std::string after = value_in(now, key.name);
     const bool is_unresolved = after == "auto" || (after == "null" && key.name == "data.eod_token");
-    if (before == after || is_unresolved) continue;
+    // A key that starts or stops to apply at its default has not been changed by anyone.
+    const bool is_implied =
+        (before == "null" || after == "null") && key.field.write() == (before == "null" ? after : before);
+    if (before == after || is_unresolved || is_implied) continue;
     const bool is_spent = key.is(kOnlyAtStart) && before != "null" && after != "null";
     lines.push_back(
         fmt::format("{}: {} -> {}{}", key.name, before, after, is_spent ? " (it matters only to a new run)" : ""));

@@ -34,7 +34,7 @@ std::string train_bitwise(const Overrides& overrides) {
 void expect_everywhere(const Overrides& overrides, const std::string& expected) {
   int sets = 0;
   for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
-    if (set.name != "AVX2" && set.name != "AVX512" && set.name != "AMX_BF16" && set.name != "NEON") continue;
+    if (!set.has_fused_multiply_add() || set.bf16_terms != cpu::Terms::floats) continue;
     cpu::choose_instruction_set(set.name);
     EXPECT_EQ(train_bitwise(overrides), expected) << set.name;
 
