@@ -42,18 +42,21 @@ def ranks(args: argparse.Namespace) -> None:
 def bitwise(args: argparse.Namespace) -> None:
     """`run.bitwise` against the ordinary mode on the same layout: one rank of two threads, or two ranks of one."""
     print_header("workload", "layout", "share of the tokens/s (range)", "more bytes a parameter")
-    # The nine heads of llama-135m do not divide between two tensor ranks.
-    for workload, parameters, split in [("gpt2-124m", 124.4e6, "tensor"), ("llama-135m", 134.5e6, "pipeline")]:
+    # The nine heads of llama-135m do not divide between two tensor ranks. Its fuller stage holds 95.6M parameters.
+    for workload, parameters, split, fullest in [
+        ("gpt2-124m", 124.4e6, "tensor", 62.2e6),
+        ("llama-135m", 134.5e6, "pipeline", 95.6e6),
+    ]:
         alone = [*bench(args.program, workload, args.dtype, args.steps), "run.threads=2"]
         pair = ["mpirun", "-np", "2", *alone, "run.threads=1"]
-        for layout, command, share in [
-            ("one rank", alone, 1.0),
-            ("data 2", pair, 1.0),
-            (f"{split} 2", [*pair, f"parallel.{split}=2"], 0.5),
+        for layout, command, held in [
+            ("one rank", alone, parameters),
+            ("data 2", pair, parameters),
+            (f"{split} 2", [*pair, f"parallel.{split}=2"], fullest),
         ]:
             results = in_turn({"ordinary": command, "bitwise": [*command, "run.bitwise=true"]}, args.rounds)
             mib = [median(results[mode], "memory_max_allocated_mb") for mode in ("ordinary", "bitwise")]
-            more = (mib[1] - mib[0]) * 2**20 / (share * parameters)
+            more = (mib[1] - mib[0]) * 2**20 / held
             print_row(f"`{workload}`", layout, ratio(results["bitwise"], results["ordinary"]), f"{more:.2f}")
 
 
