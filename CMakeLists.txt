@@ -11,6 +11,7 @@ option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/arrow.cmake)
 include(cmake/cuda.cmake)
 include(cmake/layer.cmake)
 

@@ -48,16 +48,20 @@ function(lockstep_layer name)
   lockstep_unify(lockstep_${name} APART ${arg_APART})
 endfunction()
 
-# lockstep_module(NAME SOURCES ... LINKS ...)
+# lockstep_module(NAME SOURCES ... LINKS ... [COMPONENT main])
 #
-# lockstep_NAME.so, which the program loads at run time; see core/system/module.h.
+# lockstep_NAME.so, which the program loads at run time; see core/system/module.h. Its component is
+# `cuda` by default.
 function(lockstep_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "COMPONENT" "SOURCES;LINKS")
+  if(NOT arg_COMPONENT)
+    set(arg_COMPONENT cuda)
+  endif()
   add_library(lockstep_${name} MODULE ${arg_SOURCES})
   target_link_libraries(lockstep_${name} PRIVATE ${arg_LINKS})
   target_link_options(lockstep_${name} PRIVATE LINKER:--no-undefined)
   set_target_properties(lockstep_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(lockstep_modules lockstep_${name})
-  install(TARGETS lockstep_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep COMPONENT cuda)
+  install(TARGETS lockstep_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep COMPONENT ${arg_COMPONENT})
 endfunction()
 add_custom_target(lockstep_modules)

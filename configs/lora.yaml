@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# Teaches SmolLM2 a few answers with LoRA, in about a minute on two cores. docs/fine-tuning.md makes its data.
+# Teaches SmolLM2 the answers in your chats.jsonl with LoRA, in about a minute on two cores. See docs/fine-tuning.md.
 # For another model, pass model=null model.init_from=NAME.
 run:
   dir: runs/lora

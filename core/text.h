@@ -20,4 +20,7 @@ std::string printable(std::string_view text);
 /// The length of `text` without an incomplete UTF-8 character at its end.
 size_t whole_characters(std::string_view text);
 
+/// With its ASCII letters in lower case.
+std::string in_lower_case(std::string text);
+
 }  // namespace lockstep

@@ -8,21 +8,31 @@
 
 namespace lockstep {
 
-ExampleSampler::ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key)
+ExampleSampler::ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key,
+                               const Selection& selection)
     : corpus_(*part.corpus), seq_length_(seq_length), vocab_size_(vocab_size), key_(key) {
+  const Permutation draw(std::max<int64_t>(corpus_.documents(), 1), RandomKey().fold("split"));
   std::vector<int64_t> fitting;
   for (int64_t document = 0; document < corpus_.documents(); ++document) {
-    const int64_t length = length_of(document);
+    const int64_t length = whole_length_of(document);
     if (!part.tokens.contains(corpus_.start_of(document)) || length < 1) continue;
-    if (length <= seq_length) {
-      fitting.push_back(document);
-      packed_tokens_ += length;
-      continue;
+    if (selection.held_out > 0 && (draw[document] < selection.held_out) != selection.takes_held_out) continue;
+    if (length > seq_length) {
+      if (too_long_.count++ == 0) too_long_.first_document = document;
+      too_long_.longest = std::max(too_long_.longest, length);
+      if (!selection.truncates || !has_a_target_that_fits(document)) continue;
+      ++too_long_.truncated;
     }
-    if (too_long_.count++ == 0) too_long_.first_document = document;
-    too_long_.longest = std::max(too_long_.longest, length);
+    fitting.push_back(document);
+    packed_tokens_ += length_of(document);
   }
   pack(std::move(fitting));
+}
+
+bool ExampleSampler::has_a_target_that_fits(int64_t document) const {
+  std::vector<std::uint8_t> is_response(seq_length_);
+  corpus_.read_response_flags(corpus_.start_of(document) + 1, is_response);
+  return std::ranges::max(is_response) > 0;
 }
 
 void ExampleSampler::pack(std::vector<int64_t> documents) {

@@ -12,8 +12,15 @@ namespace lockstep {
 /// room. An epoch visits every sample once, in shuffled order. Changing either rule changes users' runs.
 class ExampleSampler : public SampleSource {
  public:
-  /// Packs the examples that start inside `part`. The sampler keeps 8 bytes for each example.
-  ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key);
+  struct Selection {
+    /// So many of the corpus's examples are drawn for validation, the same ones in every run.
+    int64_t held_out = 0;
+    bool takes_held_out = false;  ///< false: the sampler takes all the others
+    bool truncates = false;       ///< an example that is too long keeps its start, if that has a target
+  };
+
+  /// Packs the selected examples that start inside `part`. The sampler keeps 8 bytes for each example.
+  ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key, const Selection& selection);
 
   int64_t samples_per_epoch() const override { return std::ssize(sample_starts_) - 1; }
   /// `batch.seq_length` must be the `seq_length` that the examples were packed for.
@@ -25,16 +32,21 @@ class ExampleSampler : public SampleSource {
     return static_cast<double>(packed_tokens_) / static_cast<double>(samples_per_epoch() * seq_length_);
   }
 
-  /// The examples that are longer than `seq_length`, and are left out.
+  /// The examples that are longer than `seq_length`.
   struct TooLong {
     int64_t count = 0;
+    int64_t truncated = 0;  ///< the others are left out
     int64_t first_document = 0;
     int64_t longest = 0;  ///< in positions, which is one less than its tokens
   };
   const TooLong& too_long() const { return too_long_; }
 
  private:
-  int64_t length_of(int64_t document) const { return corpus_.start_of(document + 1) - corpus_.start_of(document) - 1; }
+  int64_t whole_length_of(int64_t document) const {
+    return corpus_.start_of(document + 1) - corpus_.start_of(document) - 1;
+  }
+  int64_t length_of(int64_t document) const { return std::min(whole_length_of(document), seq_length_); }
+  bool has_a_target_that_fits(int64_t document) const;
   void pack(std::vector<int64_t> documents);
 
   const Corpus& corpus_;

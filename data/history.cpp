@@ -34,4 +34,11 @@ std::vector<SampleId> DataSegment::samples_of(int64_t step) const {
   return samples;
 }
 
+int64_t DataHistory::samples_before(int64_t step) const {
+  int64_t samples = 0;
+  for (size_t i = 0; i < segments.size() && segments[i].first_step < step; ++i)
+    samples += segments[i].samples_before(i + 1 < segments.size() ? std::min(segments[i + 1].first_step, step) : step);
+  return samples;
+}
+
 }  // namespace lockstep

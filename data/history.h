@@ -17,13 +17,18 @@ struct DatasetId {
   Range tokens;
   /// Empty if the fingerprint covers every token, or if the checkpoint stores no checksum.
   std::string checksum = {};
-  int reading = 1;  ///< the version of the reading rules (DocumentFormat::reading); 1 if a checkpoint omits it
+  int reading = 1;        ///< the version of the reading rules (DocumentFormat::reading); 1 if a checkpoint omits it
+  int64_t held_out = 0;   ///< the examples that `data.split` draws for validation; 0 if it cuts `tokens` instead
+  int64_t truncated = 0;  ///< the examples that `data.overlong` cuts short
 
   bool has_the_contents_of(const DatasetId& other) const {
     return fingerprint == other.fingerprint &&
            (checksum.empty() || other.checksum.empty() || checksum == other.checksum);
   }
-  bool has_the_tokens_of(const DatasetId& other) const { return has_the_contents_of(other) && tokens == other.tokens; }
+  bool has_the_tokens_of(const DatasetId& other) const {
+    return has_the_contents_of(other) && tokens == other.tokens && held_out == other.held_out &&
+           (truncated > 0) == (other.truncated > 0);
+  }
 };
 
 struct DataSource {
@@ -61,6 +66,8 @@ struct DataHistory {
   const DataSegment& segment_of(int64_t step) const {
     return *std::prev(std::ranges::upper_bound(segments, step, {}, &DataSegment::first_step));
   }
+  /// How many samples the whole run consumes before `step`.
+  int64_t samples_before(int64_t step) const;
   bool has_drawn_from(const DatasetId& dataset) const {
     const auto is_it = [&](const DataSource& source) { return source.dataset.has_the_contents_of(dataset); };
     return std::ranges::any_of(segments,

@@ -18,6 +18,7 @@
 #include <optional>
 #include <string>
 
+#include "model/lora/targets.h"
 #include "model/spec.h"
 #include "parallel/groups.h"
 #include "parallel/sharding/weight_gatherer.h"
@@ -60,10 +61,10 @@ struct ModelContext {
   }
   /// Whether the run is `run.bitwise`, in which no sum may depend on the layout; see docs/bitwise.md.
   bool is_bitwise() const { return backend.is_bitwise(); }
-  /// Whether the base model's weights are frozen, because LoRA adapters train instead.
-  bool is_frozen() const { return static_cast<bool>(spec.lora); }
-  /// The parameter group in which the base model's weights are declared.
-  ParameterGroup group() const { return is_frozen() ? ParameterGroup::frozen : ParameterGroup::trained; }
+  /// The parameter group of one of the base model's modules. Under LoRA all but the `modules_to_save` are frozen.
+  ParameterGroup group_of(const std::string& module) const {
+    return spec.lora && !is_module_to_save(spec, module) ? ParameterGroup::frozen : ParameterGroup::trained;
+  }
   float init_std() const { return static_cast<float>(spec.init_method_std); }
   /// For a parameter that is replicated on the tensor ranks and acts on the residual, such as a norm's gain. With
   /// sequence parallelism each rank sees only some tokens, so the gradient is all-reduced over the tensor group.

@@ -8,6 +8,9 @@ namespace {
 
 constexpr MemoryLabel kLabel{"derived weights", MemoryCategory::workspace};
 
+constexpr const char* kEmbeddingWeight = "model.embed_tokens.weight";
+constexpr const char* kHeadWeight = "lm_head.weight";
+
 class DrawnWeights : public WeightSource {
  public:
   DrawnWeights(const ModelSpec& spec, RandomKey key, std::unique_ptr<Backend> backend)
@@ -41,30 +44,32 @@ class MergedWeights : public WeightSource {
         factors_(std::move(factors)),
         backend_(std::move(backend)),
         shapes_(base_->shapes()) {
-    for (const auto& [module, outputs, inputs] : inventory_of(spec).linears) {
-      if (!is_lora_target(spec, module)) continue;
-      adapted_[module + ".weight"] = module;
-      shapes_[module + ".weight"] = {outputs, inputs};
+    for (const MatrixShape& matrix : adaptable_modules(spec)) {
+      if (is_lora_target(spec, matrix.module)) adapted_[matrix.module + ".weight"] = matrix.module;
     }
+    if (merging_unties(spec)) shapes_[kHeadWeight] = shapes_.at(kEmbeddingWeight);
   }
 
   const Shapes& shapes() const override { return shapes_; }
   std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
-    // An adapted head that is tied has no weight of its own in `base_`, and starts from the embedding.
-    std::vector<float> values =
-        base_->read(base_->shapes().contains(tensor) ? tensor : "model.embed_tokens.weight", rows, cols);
+    if (factors_->shapes().contains(tensor)) return factors_->read(tensor, rows, cols);
+    // A head that was tied has no weight of its own in `base_`, and starts from the embedding.
+    std::vector<float> values = base_->read(base_->shapes().contains(tensor) ? tensor : kEmbeddingWeight, rows, cols);
     const auto module = adapted_.find(tensor);
     if (module == adapted_.end() || values.empty()) return values;
 
-    // W [rows, cols] += scale × B [rows, r] × A [r, cols]
+    // W [rows, cols] += scale × B [rows, r] × A [r, cols], or for the embedding scale × A [rows, r] × Bᵀ.
     const Range ranks{0, spec_.lora.rank};
-    std::vector<float> b = factors_->read(lora_b_name(module->second), rows, ranks);
-    for (float& value : b) value *= spec_.lora.scale();
+    const std::string a = lora_a_name(spec_, module->second);
+    const std::string b = lora_b_name(module->second);
+    const bool is_embedding = tensor == kEmbeddingWeight;
+    std::vector<float> left = factors_->read(is_embedding ? a : b, rows, ranks);
+    for (float& value : left) value *= spec_.lora.scale();
+    const std::vector<float> right =
+        is_embedding ? transposed(factors_->read(b, cols, ranks), cols.size()) : factors_->read(a, ranks, cols);
     const Buffer sum = put(values, rows.size());
-    backend_->run(ops::Matmul{.a = put(b, rows.size()),
-                              .b = put(factors_->read(lora_a_name(spec_, module->second), ranks, cols), ranks.size()),
-                              .out = sum,
-                              .accumulate = true});
+    backend_->run(
+        ops::Matmul{.a = put(left, rows.size()), .b = put(right, ranks.size()), .out = sum, .accumulate = true});
     return download_floats(*backend_, sum);
   }
 
@@ -83,6 +88,65 @@ class MergedWeights : public WeightSource {
   std::map<std::string, std::string> adapted_;  ///< the names of the adapted modules, by their weight's name
 };
 
+class GrownWeights : public WeightSource {
+ public:
+  GrownWeights(std::shared_ptr<const WeightSource> base, int64_t vocabulary)
+      : base_(std::move(base)), shapes_(base_->shapes()) {
+    for (const char* name : {kEmbeddingWeight, kHeadWeight}) {
+      if (shapes_.contains(name)) shapes_[name].front() = vocabulary;
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    const Range old = rows.overlap({0, rows_of(base_->shapes().at(tensor))});
+    std::vector<float> values = old.size() > 0 ? base_->read(tensor, old, cols) : std::vector<float>();
+    for (int64_t row = old.size(); row < rows.size(); ++row) {
+      const std::vector<float>& mean = mean_row(tensor);
+      values.insert(values.end(), mean.begin() + cols.begin, mean.begin() + cols.end);
+    }
+    return values;
+  }
+
+ private:
+  const std::vector<float>& mean_row(const std::string& tensor) const {
+    std::vector<float>& mean = means_[tensor];
+    if (!mean.empty()) return mean;
+    const int64_t rows = base_->shapes().at(tensor).front();
+    const int64_t width = base_->shapes().at(tensor).back();
+    std::vector<double> sums(width);
+    for (int64_t first = 0, step = ceil_div(kMiB, width); first < rows; first += step) {
+      const std::vector<float> values = base_->read(tensor, {first, std::min(first + step, rows)}, {0, width});
+      for (size_t i = 0; i < values.size(); ++i) sums[i % width] += values[i];
+    }
+    for (const double sum : sums) mean.push_back(static_cast<float>(sum / static_cast<double>(rows)));
+    return mean;
+  }
+
+  std::shared_ptr<const WeightSource> base_;
+  Shapes shapes_;
+  mutable std::map<std::string, std::vector<float>> means_;
+};
+
+class JoinedWeights : public WeightSource {
+ public:
+  JoinedWeights(std::shared_ptr<const WeightSource> first, std::shared_ptr<const WeightSource> second,
+                const std::vector<std::string>& more)
+      : first_(std::move(first)), second_(std::move(second)), shapes_(first_->shapes()) {
+    for (const std::string& name : more) shapes_.emplace(name, second_->shapes().at(name));
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    return (first_->shapes().contains(tensor) ? first_ : second_)->read(tensor, rows, cols);
+  }
+
+ private:
+  std::shared_ptr<const WeightSource> first_;
+  std::shared_ptr<const WeightSource> second_;
+  Shapes shapes_;
+};
+
 }  // namespace
 
 std::unique_ptr<WeightSource> drawn_weights(const ModelSpec& spec, RandomKey key, std::unique_ptr<Backend> backend) {
@@ -93,6 +157,17 @@ std::unique_ptr<WeightSource> merged_weights(const ModelSpec& spec, std::shared_
                                              std::shared_ptr<const WeightSource> factors,
                                              std::unique_ptr<Backend> backend) {
   return std::make_unique<MergedWeights>(spec, std::move(base), std::move(factors), std::move(backend));
+}
+
+std::shared_ptr<const WeightSource> grown_weights(std::shared_ptr<const WeightSource> base, int64_t vocabulary) {
+  if (base->shapes().at(kEmbeddingWeight).front() >= vocabulary) return base;
+  return std::make_shared<GrownWeights>(std::move(base), vocabulary);
+}
+
+std::unique_ptr<WeightSource> joined_weights(std::shared_ptr<const WeightSource> first,
+                                             std::shared_ptr<const WeightSource> second,
+                                             const std::vector<std::string>& more) {
+  return std::make_unique<JoinedWeights>(std::move(first), std::move(second), more);
 }
 
 }  // namespace lockstep

@@ -6,6 +6,8 @@
 #include "parallel/shape_world.h"
 #include "parallel/timeline.h"
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
@@ -16,19 +18,26 @@ MatrixShape shape_of(const ParameterSpec& matrix) {
 /// Adds the table's parameters to `inventory`. `layer_of_unit` gives the layer index of each unit that is a transformer
 /// layer.
 void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& layer_of_unit, Inventory& inventory) {
-  for (const auto* group : {&context.table.frozen_parameters(), &context.table.parameters()}) {
-    for (const auto& [spec, slot] : *group) {
-      inventory.parameters.emplace_back(spec).copies = {};
-      const bool is_adapter = spec.group != context.group();
-      (is_adapter ? inventory.adapter_parameters : inventory.model_parameters) += spec.elements();
-      if (is_adapter || !spec.is_matrix()) continue;
+  std::vector<Parameter> all = context.table.frozen_parameters();
+  all.insert(all.end(), context.table.parameters().begin(), context.table.parameters().end());
+  for (const Parameter& parameter : all) inventory.parameters.emplace_back(parameter.spec).copies = {};
 
-      (spec.role == ParameterRole::embedding ? inventory.embeddings : inventory.linears).push_back(shape_of(spec));
-      if (const auto layer = layer_of_unit.find(slot.unit); layer != layer_of_unit.end())
-        inventory.layers[layer->second].matmul_weights += spec.elements();
-    }
+  std::ranges::stable_sort(all, {}, [](const Parameter& parameter) { return parameter.slot.unit; });
+  for (const auto& [spec, slot] : all) {
+    const bool is_adapter = is_lora_factor(spec.name);
+    const bool is_table = spec.role == ParameterRole::embedding;
+    (is_adapter ? inventory.adapter_parameters : inventory.model_parameters) += spec.elements();
+    if (!spec.is_frozen()) inventory.trained_parameters += spec.elements();
+    if (is_adapter && !is_table) inventory.adapter_matmul_weights += spec.elements();
+    if (is_adapter || !spec.is_matrix()) continue;
+    (is_table ? inventory.embeddings : inventory.linears).push_back(shape_of(spec));
+    if (const auto layer = layer_of_unit.find(slot.unit); layer != layer_of_unit.end())
+      inventory.layers[layer->second].matmul_weights += spec.elements();
   }
-  if (context.spec.ties_embeddings()) inventory.linears.emplace_back(inventory.embeddings.front()).module = "lm_head";
+  if (context.spec.ties_embeddings()) inventory.linears.emplace_back(inventory.embeddings.front()).module = kOutputHead;
+  for (const MatrixShape& linear : inventory.linears) {
+    if (context.group_of(linear.module) == ParameterGroup::frozen) inventory.frozen_matmul_weights += linear.elements();
+  }
 }
 
 }  // namespace
@@ -66,6 +75,12 @@ Inventory inventory_of(const ModelSpec& spec) {
 
   add_parameters(context, layer_of_unit, inventory);
   return inventory;
+}
+
+std::vector<MatrixShape> adaptable_modules(const ModelSpec& spec) {
+  Inventory model = inventory_of(spec);
+  model.linears.insert(model.linears.begin(), model.embeddings.front());
+  return model.linears;
 }
 
 }  // namespace lockstep

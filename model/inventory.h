@@ -38,14 +38,20 @@ struct Inventory {
   LinearNumbers linear_numbers;
   int64_t model_parameters = 0;  ///< elements, without adapters
   int64_t adapter_parameters = 0;
+  int64_t trained_parameters = 0;
+  /// The adapters' elements that multiply each token, and those of the linear layers that get no gradient.
+  int64_t adapter_matmul_weights = 0;
+  int64_t frozen_matmul_weights = 0;
 
   const MatrixShape& head() const { return linears.back(); }
-  int64_t trained_parameters() const { return adapter_parameters > 0 ? adapter_parameters : model_parameters; }
+
   /// For each sliding window (0: none), the share of the model's attention channels that has it.
   std::map<int64_t, double> window_shares() const;
 };
 
 /// Finds the inventory by constructing the model for one rank, without allocating any tensor.
 Inventory inventory_of(const ModelSpec& spec);
+/// The modules that can have a LoRA adapter: the word embedding, and then the linear layers.
+std::vector<MatrixShape> adaptable_modules(const ModelSpec& spec);
 
 }  // namespace lockstep

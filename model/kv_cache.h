@@ -21,6 +21,7 @@ class KvCache {
     new_tokens_ = tokens;
     first_visible_ = first_visible;
   }
+  int64_t length() const { return new_tokens_.end; }
   bool has_past() const { return new_tokens_.begin > 0; }
 
   /// Stores the new tokens' keys and values, `kv` [new tokens, K | V]. Returns the cached rows that the last new token

@@ -4,21 +4,14 @@
 #include <optional>
 
 #include "core/ops/op.h"
+#include "model/rotary_spec.h"
 
 namespace lockstep {
 
 struct NormSpec {
   ops::NormKind kind = ops::NormKind::rmsnorm;
   float epsilon = 0;
-};
-
-/// Rotary position embeddings. Layers with equal specs share one table of sines and cosines.
-struct RotarySpec {
-  int64_t channels = 0;  ///< how many of each head's channels rotate, from the first on
-  double base = 0;
-  ops::RotaryScaling scaling;
-
-  bool operator==(const RotarySpec&) const = default;
+  bool is_zero_centred = false;  ///< the stored weight is the gain less 1
 };
 
 /// Causal grouped-query attention.
@@ -28,8 +21,10 @@ struct AttentionSpec {
   int64_t head_size = 0;
   int64_t window = 0;    ///< the most tokens that a query sees, itself included; 0: all
   float multiplier = 0;  ///< the factor on the scores; 0: 1/√head_size
+  float soft_cap = 0;    ///< 0: none; else a scaled score s becomes soft_cap × tanh(s / soft_cap)
   std::optional<RotarySpec> rotary;
-  std::optional<NormSpec> qk_norm;  ///< on each head's queries and keys, before RoPE
+  std::optional<NormSpec> qk_norm;   ///< on each head's queries and keys, before RoPE
+  bool qk_norm_spans_heads = false;  ///< it is one norm over all the queries, and one over all the keys
   bool qkv_bias = false;
   bool output_bias = false;
   float dropout = 0;  ///< on the attention weights
@@ -41,17 +36,22 @@ struct MlpSpec {
   ops::ActivationKind activation = ops::ActivationKind::swiglu;
   bool bias = false;
 
-  bool is_gated() const { return activation == ops::ActivationKind::swiglu; }
+  bool is_gated() const { return ops::is_gated(activation); }
 };
 
-/// One pre-norm layer. Each of its two branches is added as x + residual_multiplier × dropout(branch(norm(x))).
+/// What surrounds attention or the MLP: x + multiplier × dropout(post_norm(block(pre_norm(x)))).
+struct BranchSpec {
+  std::optional<NormSpec> pre_norm;
+  std::optional<NormSpec> post_norm;
+  float multiplier = 1;
+  float dropout = 0;
+};
+
 struct LayerSpec {
-  NormSpec attention_norm;
   AttentionSpec attention;
-  NormSpec mlp_norm;
   MlpSpec mlp;
-  float residual_multiplier = 1;
-  float residual_dropout = 0;
+  BranchSpec branch;                   ///< of each of the two
+  bool has_parallel_branches = false;  ///< the MLP reads the layer's input, as attention does
 };
 
 }  // namespace lockstep

@@ -46,6 +46,8 @@ class Microbatch {
   int64_t seq_length() const { return seq_length_; }
   /// Every position id is below this.
   int64_t position_limit() const { return cache() != nullptr ? cache()->capacity() : seq_length_; }
+  /// The length of a sample, or in generation of all the text that the model sees.
+  int64_t text_length() const { return cache() != nullptr ? cache()->length() : seq_length_; }
   KvCache* cache() const { return use_.cache; }
   Fp8Caster* fp8() const { return use_.fp8; }
   bool has_gelu_epilogue() const { return use_.gelu_epilogue; }

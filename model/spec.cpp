@@ -1,32 +1,63 @@
 #include "model/spec.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace lockstep {
 
-std::vector<LayerSpec> ModelSpec::layers() const {
-  AttentionSpec attention{.heads = num_attention_heads,
-                          .kv_heads = num_key_value_heads,
-                          .head_size = kv_channels,
-                          .window = sliding_window,
-                          .multiplier = static_cast<float>(attention_multiplier),
-                          .qkv_bias = add_qkv_bias,
-                          .output_bias = add_bias_linear,
-                          .dropout = static_cast<float>(attention_dropout)};
-  if (!has_learned_positions()) attention.rotary = {rotary_channels(), rotary_base, rotary_scaling};
-  if (qk_layernorm) attention.qk_norm = norm();
+LayerMarks LayerMarks::every(int64_t period, bool last) {
+  std::vector<int64_t> marks(period, last ? 0 : 1);
+  marks.back() = last ? 1 : 0;
+  return {marks};
+}
 
-  const LayerSpec layer{.attention_norm = norm(),
-                        .attention = attention,
-                        .mlp_norm = norm(),
-                        .mlp = {ffn_hidden_size, activation(), add_mlp_bias},
-                        .residual_multiplier = static_cast<float>(residual_multiplier),
-                        .residual_dropout = static_cast<float>(hidden_dropout)};
-  return std::vector(num_layers, layer);
+LayerMarks LayerMarks::shortest(std::vector<int64_t> all) {
+  int64_t period = 1;
+  while (!std::equal(all.begin() + period, all.end(), all.begin())) ++period;
+  all.resize(period);
+  return {all};
+}
+
+int64_t LayerMarks::count(int64_t layers) const {
+  int64_t marked = 0;
+  for (int64_t layer = 0; layer < layers; ++layer) marked += at(layer) ? 1 : 0;
+  return marked;
+}
+
+std::vector<LayerSpec> ModelSpec::layers() const {
+  LayerSpec common{
+      .attention = {.heads = num_attention_heads,
+                    .kv_heads = num_key_value_heads,
+                    .head_size = kv_channels,
+                    .multiplier = static_cast<float>(attention_multiplier),
+                    .soft_cap = static_cast<float>(attn_logit_softcapping),
+                    .qk_norm_spans_heads = qk_layernorm && qk_layernorm_across_heads,
+                    .qkv_bias = add_qkv_bias,
+                    .output_bias = add_bias_linear,
+                    .dropout = static_cast<float>(attention_dropout)},
+      .mlp = {ffn_hidden_size, activation(), add_mlp_bias},
+      .branch = {.multiplier = static_cast<float>(residual_multiplier), .dropout = static_cast<float>(hidden_dropout)},
+      .has_parallel_branches = parallel_residual};
+  if (qk_layernorm) common.attention.qk_norm = norm();
+  if (norm_placement != NormPlacement::post) common.branch.pre_norm = norm();
+  if (norm_placement != NormPlacement::pre) common.branch.post_norm = norm();
+
+  std::vector<LayerSpec> all(num_layers, common);
+  for (int64_t layer = 0; layer < num_layers; ++layer) {
+    AttentionSpec& attention = all[layer].attention;
+    if (has_window(layer)) attention.window = sliding_window;
+    if (has_learned_positions() || no_rope_freq.at(layer)) continue;
+    attention.rotary = has_window(layer) && rotary_base_local > 0
+                           ? RotarySpec{rotary_channels(), rotary_base_local}
+                           : RotarySpec{rotary_channels(), rotary_base, rotary_scaling};
+  }
+  return all;
 }
 
 ops::ActivationKind ModelSpec::activation() const {
   if (squared_relu) return ops::ActivationKind::squared_relu;
+  if (geglu) return ops::ActivationKind::geglu;
+  if (exact_gelu) return ops::ActivationKind::exact_gelu;
   return swiglu ? ops::ActivationKind::swiglu : ops::ActivationKind::gelu;
 }
 

@@ -7,7 +7,28 @@
 
 namespace lockstep {
 
+// The names of the two modules that have a row for each token.
+inline constexpr const char* kWordEmbedding = "model.embed_tokens";
+inline constexpr const char* kOutputHead = "lm_head";
+
 enum class PositionKind : std::uint8_t { learned_absolute, rope };
+
+/// Where a layer has norms: before each of its two blocks, after each, or in both places.
+enum class NormPlacement : std::uint8_t { pre, post, both };
+
+/// A 0 or a 1 for each layer. A short list repeats.
+struct LayerMarks {
+  std::vector<int64_t> marks;
+
+  /// `last` on every `period`th layer, and the opposite on the others.
+  static LayerMarks every(int64_t period, bool last);
+  /// The shortest list that repeats as `all`, so that equal marks are also written alike.
+  static LayerMarks shortest(std::vector<int64_t> all);
+
+  bool at(int64_t layer) const { return marks[layer % std::ssize(marks)] != 0; }
+  /// How many of the first `layers` are marked.
+  int64_t count(int64_t layers) const;
+};
 
 /// Activation checkpointing: which activations a layer frees after its forward pass, and recomputes for its backward
 /// pass.
@@ -17,12 +38,13 @@ enum class Recompute : std::uint8_t {
   full        ///< all but the layer's input
 };
 
-/// LoRA: each target's weight W acts as W + scale × B A. Only A and B train; W and every other weight are frozen.
+/// LoRA: each target's weight W acts as W + scale × B A. Only A, B and the `modules_to_save` train.
 struct LoraSpec {
   int64_t rank = 0;  ///< 0: no LoRA, and the whole model trains
   double alpha = 0;
   double dropout = 0;                                 ///< on A's input
   std::vector<std::string> targets = {"all-linear"};  ///< module names, as in peft's `target_modules`
+  std::vector<std::string> modules_to_save;
 
   explicit operator bool() const { return rank > 0; }
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
@@ -34,6 +56,7 @@ struct LoraSpec {
 /// The members are the config's `model.` keys themselves, with their defaults, which make a Llama.
 /// training/config/schema.cpp binds them, and says what each means. A size of 0 has yet to be derived.
 struct ModelSpec {
+  std::string family = "llama";  ///< it gives the other keys' defaults, and may have tensor names of its own
   int64_t num_layers = 0;
   int64_t hidden_size = 0;
   int64_t num_attention_heads = 0;
@@ -44,24 +67,36 @@ struct ModelSpec {
   int64_t make_vocab_size_divisible_by = 128;
   ops::NormKind normalization = ops::NormKind::rmsnorm;
   double norm_epsilon = 1e-5;
+  bool layernorm_zero_centered_gamma = false;
+  NormPlacement norm_placement = NormPlacement::pre;
+  bool parallel_residual = false;
   bool swiglu = true;
+  bool geglu = false;
+  bool exact_gelu = false;
   bool squared_relu = false;
   PositionKind position_embedding_type = PositionKind::rope;
   int64_t max_position_embeddings = 0;
   double rotary_percent = 1.0;
   double rotary_base = 10000;
-  ops::RotaryScaling rotary_scaling;
+  double rotary_base_local = 0;  ///< 0: the layers with a window rotate as the others do
+  RotaryScaling rotary_scaling;
+  LayerMarks no_rope_freq{{0}};
   int64_t sliding_window = 0;
+  LayerMarks window_attn_skip_freq{{1}};
   bool qk_layernorm = false;
+  bool qk_layernorm_across_heads = false;
   bool add_bias_linear = false;
   bool add_qkv_bias = false;
   bool add_mlp_bias = false;
   int64_t padding_idx = -1;
   bool untie_embeddings_and_output_weights = true;
+  bool scale_embeddings = false;
   double embedding_multiplier = 1;
   double residual_multiplier = 1;
   double attention_multiplier = 0;  ///< 0: 1/√kv_channels
   double logits_scaling = 1;
+  double attn_logit_softcapping = 0;
+  double final_logit_softcapping = 0;
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_method_std = 0.02;
@@ -70,10 +105,12 @@ struct ModelSpec {
   /// What each layer computes, first to last. This is the only place where config keys become layer specs.
   std::vector<LayerSpec> layers() const;
 
-  NormSpec norm() const { return {normalization, static_cast<float>(norm_epsilon)}; }
+  NormSpec norm() const { return {normalization, static_cast<float>(norm_epsilon), layernorm_zero_centered_gamma}; }
   ops::ActivationKind activation() const;
   /// How many of each head's channels RoPE rotates.
   int64_t rotary_channels() const;
+  bool has_window(int64_t layer) const { return sliding_window > 0 && window_attn_skip_freq.at(layer); }
+  int64_t windowed_layers() const { return sliding_window > 0 ? window_attn_skip_freq.count(num_layers) : 0; }
   bool has_learned_positions() const { return position_embedding_type == PositionKind::learned_absolute; }
   bool ties_embeddings() const { return !untie_embeddings_and_output_weights; }
   int64_t padded_vocab_size(int64_t tensor_ranks) const {

@@ -14,7 +14,7 @@ Stage::Stage(const ModelContext& context, RotaryTables& rotary, const StagePlan&
 }
 
 Buffer Stage::forward(Buffer x, const Microbatch& batch, Saved* saved) {
-  rotary_.cover(batch.position_limit());
+  rotary_.cover(batch);
   if (embedding_) {
     const WeightGatherer::Lease lease(context_.weights, embedding_->units());
     context_.weights.prefetch(units_at(0));
@@ -48,6 +48,7 @@ Buffer Stage::backward_input(Buffer d_y, const Microbatch& batch, Saved& saved, 
     sink.reducer.close(units_at(i), sink.is_last_microbatch && ends_now);
   }
   if (!embedding_) return d_y;
+  const WeightGatherer::Lease lease(context_.weights, embedding_->units_read_backward());
   sink.reducer.open(embedding_->units());
   embedding_->backward_weight(std::move(d_y), batch);
   sink.reducer.close(embedding_->units(), sink.is_last_microbatch);

@@ -1,33 +1,29 @@
 #pragma once
 
 #include "model/layers/attention.h"
+#include "model/layers/branch.h"
 #include "model/layers/mlp.h"
-#include "model/layers/norm.h"
 
 namespace lockstep {
 
-/// One pre-norm transformer layer, on the residual x [tokens / sp, hidden] (see model/context.h for the notation):
+/// One transformer layer, on the residual x [tokens / sp, hidden] (see model/context.h for the notation):
 ///
-///   x += residual_multiplier × dropout(attention(norm(x)))
-///   x += residual_multiplier × dropout(mlp(norm(x)))
+///   middle = x + attention(norm(x))
+///   y      = middle + mlp(norm(middle)), or with parallel branches middle + mlp(norm(x))
+///
+/// `Branch` has what surrounds each block: the norms before and after it, dropout and the residual add.
 ///
 /// Its passes are collective over the tensor and context groups. Tensor parallelism costs two all-reduces in the
 /// forward pass and two in the backward pass, or with sequence parallelism reduce-scatters and all-gathers.
 class TransformerLayer {
  public:
-  /// The gradients of a residual add's two inputs: the residual, and the branch (attention or the MLP).
-  struct ResidualGradient {
-    Buffer residual;
-    Buffer dropped;  ///< `residual` through the branch's dropout and multiplier, if it has either
-    Tensor branch() const { return dropped ? dropped : residual; }
-  };
   struct Saved {
-    Norm::Saved attention_norm;
+    Buffer input;
+    Buffer middle;  ///< absent with parallel branches, whose backward pass does not read it
+    Branch::Saved attention_branch;
     Attention::Saved attention;
-    Norm::Saved mlp_norm;
+    Branch::Saved mlp_branch;
     Mlp::Saved mlp;
-    ResidualGradient d_attention;  ///< these two are left by `backward_input` for `backward_weight`
-    ResidualGradient d_mlp;
   };
 
   /// `index` counts from the whole model's first layer.
@@ -46,21 +42,23 @@ class TransformerLayer {
   void backward_weight(const Microbatch& batch, Saved& saved) const;
 
  private:
-  /// Run the two norms. In FP8 each also casts its output for the linear layer that follows.
-  void normalize_for_attention(Buffer x, const Microbatch& batch, Saved& saved, Linear::InputUse use) const;
-  void normalize_for_mlp(Buffer x, const ops::BiasDropoutAdd& add, const Microbatch& batch, Saved& saved,
-                         Linear::InputUse use) const;
-  /// Returns `op` with the dropout and the residual multiplier of one of this layer's branches.
-  ops::BiasDropoutAdd as_residual_add(ops::BiasDropoutAdd op, const Microbatch& batch, DropoutSite site) const;
-  ResidualGradient residual_add_backward(Buffer residual, const Microbatch& batch, DropoutSite site) const;
+  /// Run the two pre-norms. In FP8 each also casts its output for the linear layer that follows.
+  void enter_attention(const Microbatch& batch, Saved& saved, Linear::InputUse use) const;
+  void enter_mlp(const ops::BiasDropoutAdd& add, const Microbatch& batch, Saved& saved, Linear::InputUse use) const;
+
+  /// The residual that the MLP's branch reads, and what each block itself reads.
+  Tensor mlp_source(const Saved& saved) const { return has_parallel_branches_ ? saved.input : saved.middle; }
+  Tensor attention_input(const Saved& saved) const {
+    return attention_branch_.block_input(saved.input, saved.attention_branch);
+  }
+  Tensor mlp_input(const Saved& saved) const { return mlp_branch_.block_input(mlp_source(saved), saved.mlp_branch); }
 
   const ModelContext& context_;
-  LayerSpec spec_;
-  int64_t index_;
+  bool has_parallel_branches_;
   Unit unit_;
-  Norm attention_norm_;
+  Branch attention_branch_;
   Attention attention_;
-  Norm mlp_norm_;
+  Branch mlp_branch_;
   Mlp mlp_;
 };
 

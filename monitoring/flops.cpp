@@ -19,12 +19,12 @@ double step_flops(const Inventory& model, const StepWork& work, FlopsConvention 
   // The FLOPs of the forward pass, by part. The backward pass costs twice as much again.
   const double linears = 2 * tokens * weights;
   const double head = 2 * tokens * real(model.head().elements());
-  const double adapters = 2 * tokens * real(model.adapter_parameters);
+  const double adapters = 2 * tokens * real(model.adapter_matmul_weights);
   const double unmasked_attention = 4 * tokens * real(work.seq_length) * attention_channels;
   const double causal_attention = 2 * work.squared_lengths * attention_channels;
 
   const double passes = work.recompute == Recompute::full ? 3 + work.recomputed_share : 3;
-  const double frozen_weight_gradients = adapters > 0 ? linears + head : 0;  // which LoRA never computes
+  const double frozen_weight_gradients = 2 * tokens * real(model.frozen_matmul_weights);  // which LoRA never computes
 
   switch (convention) {
     case FlopsConvention::model:

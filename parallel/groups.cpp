@@ -64,7 +64,7 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
                     .reduce_scatter = true,
                     .all_gather = true,
                     .sums_integers = bitwise,
-                    .exchange = gathers,
+                    .exchange = options.exchanges_heads ? all_to_all : gathers,
                     .typical_bytes = activations});
   context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
                     {.exchange = all_to_all, .typical_bytes = activations});

@@ -18,7 +18,8 @@ struct Groups {
     bool has_virtual_stages = true;     ///< the last pipeline rank then sends to the first
     int64_t activation_bytes = 0;       ///< the size of a microbatch's residual
     int64_t weight_gradient_bytes = 0;  ///< the size of one large matrix's gradient
-    bool is_bitwise = false;  ///< gradients are then int64, and the tensor ranks exchange the operands of GEMMs
+    bool is_bitwise = false;       ///< gradients are then int64, and the tensor ranks exchange the operands of GEMMs
+    bool exchanges_heads = false;  ///< a norm spans heads that the tensor ranks split
   };
 
   /// Connects every group; collective over the world. The groups' operations are timed on `timeline`, which must

@@ -59,10 +59,14 @@ add_test(NAME op_tests_on_the_gpu COMMAND op_tests --gtest_filter=*/cuda_* --gte
 
 # These need only the data layer, and so build quickly.
 add_executable(text_tests core/file_checksum_test.cpp core/unpacker_test.cpp data/chat_test.cpp data/corpus_test.cpp
-  data/documents_test.cpp data/identity_test.cpp data/reading_test.cpp data/tokenizer_files_test.cpp
-  data/tokenizer_test.cpp)
+  data/documents_test.cpp data/identity_test.cpp data/reading_test.cpp data/shapes_test.cpp data/tables_test.cpp
+  data/tokenizer_files_test.cpp data/tokenizer_test.cpp)
 target_link_libraries(text_tests PRIVATE lockstep_data test_files GTest::gtest_main)
 set_target_properties(text_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(text_tests PRIVATE LOCKSTEP_HAS_ARROW=$<TARGET_EXISTS:lockstep_arrow>)
+if(TARGET lockstep_arrow)
+  add_dependencies(text_tests lockstep_arrow)
+endif()
 gtest_discover_tests(text_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES LABELS readers)
 add_custom_target(reader_tests DEPENDS text_tests) # with the fuzzers' replays, what `tools/dev/sanitize --readers` runs
 
@@ -70,7 +74,7 @@ lockstep_test_program(unit_tests
   core/file_test.cpp core/host_test.cpp core/memory_test.cpp core/model_folder_test.cpp core/gemm_test.cpp
   core/portable_math_test.cpp core/random_test.cpp core/safetensors_test.cpp
   data/blend_test.cpp data/masks_test.cpp data/sampler_test.cpp
-  model/hugging_face_test.cpp
+  model/hugging_face_test.cpp model/rotary_test.cpp
   monitoring/console_test.cpp monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/monitors_test.cpp
   monitoring/report_test.cpp monitoring/sinks_test.cpp
   optim/lr_schedule_test.cpp
@@ -106,7 +110,8 @@ target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
 
 lockstep_test_program(program_tests
-  tools/bitwise_test.cpp
+  tools/bitwise_test.cpp tools/controls_test.cpp tools/import_megatron_test.cpp
+  
   tools/cluster_test.cpp tools/damage_test.cpp tools/dataset_test.cpp tools/every_key_test.cpp tools/export_test.cpp
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp

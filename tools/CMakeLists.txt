@@ -1,5 +1,6 @@
 add_executable(lockstep
-  cli/bench.cpp cli/eval.cpp cli/export.cpp cli/generate.cpp cli/inspect.cpp cli/keys.cpp cli/main.cpp cli/plan.cpp
+  cli/bench.cpp cli/eval.cpp cli/export.cpp cli/generate.cpp cli/import_megatron.cpp
+  cli/inspect.cpp cli/keys.cpp cli/main.cpp cli/plan.cpp
   cli/prepare.cpp cli/report.cpp cli/run_as_job.cpp cli/supervise.cpp cli/train.cpp cli/verify.cpp cli/version.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_training CLI11::CLI11 nlohmann_json::nlohmann_json
                       external::utf8proc external::xxhash external::zstd ZLIB::ZLIB)

@@ -60,6 +60,7 @@ fetch_wheel() (
   python3 -m zipfile --extract "$scratch"/*.whl "$scratch/unpacked"
   rm -rf "$3" "$3.partial"
   mkdir -p "$(dirname "$3")"
+  find "$scratch"/unpacked/*.dist-info \( -name LICENSE.txt -o -name NOTICE.txt \) -exec cp {} "$scratch/unpacked/$2" \;
   mv "$scratch/unpacked/$2" "$3.partial" # between disks that is a copy, and may be interrupted
   mv "$3.partial" "$3"
 )
@@ -67,8 +68,9 @@ fetch_wheel() (
 # cached NAME: its value in build/'s CMake cache, or nothing if it is unset, false or not found.
 cached() { sed -nE "/=(OFF|NO|FALSE|0|.*-NOTFOUND)$/Id; s/^$1:[A-Z]*=//p" "$root/build/CMakeCache.txt"; }
 
-# Where the configured build has CUDA, fetches what it lacks of cuDNN. If that fails, CMake says what is lost.
-complete_cudnn() {
+# Fetches what the configured build lacks of Arrow and, with CUDA, of cuDNN. If that fails, CMake says what is lost.
+fetch_missing_libraries() {
+  [[ -n $(cached LOCKSTEP_ARROW_FOUND) ]] || "$root/tools/get-arrow" || say "Going on without Parquet and Arrow files"
   [[ -n $(cached LOCKSTEP_CUDA) ]] || return 0
   [[ -n $(cached LOCKSTEP_CUDNN_FRONTEND) ]] || "$root/tools/get-cudnn-frontend" || say "Going on without those headers"
   [[ -n $(cached LOCKSTEP_cudnn_LIBRARY) ]] || "$root/tools/get-cudnn" || say "Going on without cuDNN"
@@ -80,7 +82,7 @@ build() {
   if [[ ! -f $root/build/CMakeCache.txt ]] && command -v ninja >/dev/null; then configure+=(-G Ninja); fi
   say "Building in $root/build"
   # The first pass only finds out what is missing. The second repeats any error.
-  if "${configure[@]}" >/dev/null 2>&1; then complete_cudnn; fi
+  if "${configure[@]}" >/dev/null 2>&1; then fetch_missing_libraries; fi
   "${configure[@]}"
   cmake --build "$root/build" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 }

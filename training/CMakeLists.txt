@@ -14,16 +14,18 @@ lockstep_layer(training
           checkpoint/saver.cpp checkpoint/search.cpp checkpoint/shards.cpp checkpoint/standing.cpp checkpoint/store.cpp
           commands/benchmark.cpp commands/comparison.cpp commands/evaluate.cpp commands/export.cpp
           commands/export_folder.cpp commands/replay.cpp commands/save_benchmark.cpp commands/verification.cpp
-          config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/parse.cpp
-          config/resolve.cpp config/schema.cpp config/yaml.cpp config/yaml_hints.cpp
+          config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/length.cpp
+          config/model_keys.cpp config/parse.cpp config/resolve.cpp config/resolve_lora.cpp config/schema.cpp
+          config/yaml.cpp config/yaml_hints.cpp
           control/output_relay.cpp control/resume_command.cpp control/run_files.cpp control/run_folder.cpp
           control/run_lock.cpp control/status.cpp control/stop.cpp control/supervisor.cpp control/watchdog.cpp
-          data/batch_text.cpp data/continuity.cpp data/datasets.cpp data/example_formats.cpp data/first_reading.cpp
-          data/identity.cpp data/random_batches.cpp data/remark_text.cpp data/run_data.cpp
-          device/attention_path.cpp device/bitwise_proof.cpp device/device.cpp device/gpu_proof.cpp
-          device/gpu_setup.cpp device/peak.cpp device/proof_step.cpp
-          monitors/alerts.cpp monitors/divergence.cpp monitors/loss_basis.cpp monitors/monitors.cpp
-          monitors/reporter.cpp
+          data/batch_text.cpp data/continuity.cpp data/dataset_opener.cpp data/datasets.cpp data/earlier_readings.cpp
+          data/example_formats.cpp data/identity.cpp data/random_batches.cpp data/remark_text.cpp data/run_data.cpp
+          device/attention_path.cpp device/bitwise_proof.cpp device/device.cpp device/gpu_proof.cpp device/gpu_setup.cpp
+          device/peak.cpp device/proof_step.cpp
+          megatron/flags.cpp megatron/import.cpp megatron/script.cpp
+          monitors/alerts.cpp monitors/divergence.cpp monitors/early_stopping.cpp monitors/loss_basis.cpp
+          monitors/monitors.cpp monitors/reporter.cpp
           plan/admission.cpp plan/costs.cpp plan/dry_run.cpp plan/estimate.cpp plan/hardware.cpp plan/headroom.cpp
           plan/host_memory.cpp plan/layout_search.cpp plan/measurement.cpp plan/op_work.cpp plan/plan.cpp
           plan/presentation.cpp plan/rough_model.cpp plan/simulated_step.cpp plan/simulation.cpp
@@ -32,4 +34,4 @@ lockstep_layer(training
           ${CMAKE_CURRENT_BINARY_DIR}/plan/profiles.cpp
   USES core cpu parallel data model optim monitoring
   PRIVATE yaml-cpp::yaml-cpp
-  APART config control device monitors plan)
+  APART config control device megatron monitors plan)

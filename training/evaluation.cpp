@@ -1,6 +1,7 @@
 #include "training/evaluation.h"
 
 #include <array>
+#include <numbers>
 
 #include "parallel/exact_sums.h"
 
@@ -17,6 +18,15 @@ std::vector<Batch> padded_with_dummies(RankContext& rank, std::span<const Batch>
   std::vector<Batch> padded(batches.begin(), batches.end());
   padded.resize(static_cast<size_t>(most[0]), dummy);
   return padded;
+}
+
+double bytes_of_targets(std::span<const Batch> batches, std::span<const int32_t> token_bytes) {
+  double bytes = 0;
+  for (const Batch& batch : batches) {
+    for (const int32_t label : batch.labels)
+      bytes += label >= 0 && label < std::ssize(token_bytes) ? token_bytes[label] : 0;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -56,23 +66,31 @@ std::vector<Metric> Validation::metrics() const {
 }
 
 std::optional<Validation> evaluate_all(RankContext& rank, ModelShard& model, RunData& data,
-                                       FunctionRef<bool()> should_stop) {
+                                       FunctionRef<bool()> should_stop, std::span<const int32_t> token_bytes) {
   const std::vector<Dataset>& sets = data.validation_sets();
   double weights = 0;
   for (const Dataset& set : sets) weights += set.weight;
   Validation result;
+  double nats = 0;
+  std::array<double, 1> bytes{};
   for (const Dataset& set : sets) {
     LossTotal total;
     for (int64_t round = 0; round < data.validation_rounds(set); ++round) {
       if (should_stop()) return std::nullopt;
-      const LossTotal part = evaluate_batch(rank, model, data.validation_batches(set, rank.batch_share(), round));
+      const std::vector<Batch> batches = data.validation_batches(set, rank.batch_share(), round);
+      const LossTotal part = evaluate_batch(rank, model, batches);
+      bytes[0] += bytes_of_targets(batches, token_bytes);
       total.sum += part.sum;
       total.targets += part.targets;
     }
     if (set.weight > 0) result.loss += set.weight / weights * (total.sum / total.targets);
+    nats += total.sum;
     result.targets += static_cast<int64_t>(total.targets);
     if (sets.size() > 1) result.by_set.emplace_back(set.label, total.sum / total.targets);
   }
+  if (token_bytes.empty()) return result;
+  rank.world.sum(bytes);  // every rank of a replica has counted its batches
+  result.bits_per_byte = nats / std::numbers::ln2 / (bytes[0] * rank.grid.data().size / rank.world.size());
   return result;
 }
 

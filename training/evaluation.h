@@ -1,6 +1,8 @@
 // The validation loss, computed by forward passes alone.
 #pragma once
 
+#include <cmath>
+
 #include "monitoring/metrics.h"
 #include "training/batch_totals.h"
 #include "training/data/run_data.h"
@@ -21,14 +23,16 @@ LossTotal evaluate_batch(RankContext& rank, ModelShard& model, std::span<const B
 struct Validation {
   double loss = 0;  ///< the mean over the targets; with several validation sets, the weighted mean of their losses
   int64_t targets = 0;
+  /// All the targets' cross entropy in bits, over the bytes of their text. NaN unless `token_bytes` was given.
+  double bits_per_byte = NAN;
   std::vector<std::pair<std::string, double>> by_set;  ///< each set's name and loss; empty if there is one set
 
   std::vector<Metric> metrics() const;
 };
 
 /// The loss on all the validation samples. Returns nothing if `should_stop`, which is called before each global batch,
-/// returns true. Collective over all ranks.
+/// returns true. `token_bytes` has the length of each id's text. Collective over all ranks.
 std::optional<Validation> evaluate_all(RankContext& rank, ModelShard& model, RunData& data,
-                                       FunctionRef<bool()> should_stop);
+                                       FunctionRef<bool()> should_stop, std::span<const int32_t> token_bytes = {});
 
 }  // namespace lockstep

@@ -46,6 +46,9 @@ std::vector<float> Decoder::logits_after(std::span<const int32_t> text) {
   const int64_t length = std::ssize(text);
   const int64_t capacity = cache_.capacity();
   const bool continues = window_.size() > 0 && window_.size() < capacity;
+  // LongRoPE turns every key by other angles from here on, so the cache is filled again.
+  const RotarySpec rotary{.scaling = rank_.config.model.rotary_scaling};
+  const bool keeps_cache = continues && rotary.is_long(window_.size()) == rotary.is_long(window_.size() + 1);
   if (!continues)
     window_.begin = std::max<int64_t>(length - (window_.size() == 0 ? capacity : ceil_div(capacity, 2)), 0);
   window_.end = length;
@@ -55,8 +58,8 @@ std::vector<float> Decoder::logits_after(std::span<const int32_t> text) {
   Batch batch{.seq_length = window_.size()};
   append_sample(batch, text.subspan(window_.begin), std::vector(window_.size(), Batch::kNoTarget),
                 mask_options(rank_.config));
-  cache_.expect({continues ? window_.size() - 1 : 0, window_.size()}, batch.first_visible.back());
-  if (continues) {
+  cache_.expect({keeps_cache ? window_.size() - 1 : 0, window_.size()}, batch.first_visible.back());
+  if (keeps_cache) {
     batch = {.sequences = 1,
              .seq_length = 1,
              .tokens = {text.back()},
@@ -83,7 +86,7 @@ void check_prompt(const Config& config, std::span<const int32_t> ids) {
 
 void generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, int64_t count, const Sampling& sampling,
               std::span<const int32_t> stops, FunctionRef<void(int32_t)> emit) {
-  Decoder decoder(rank, model);
+  Decoder decoder(rank, model, std::ssize(text) + std::min(count, rank.config.data.seq_length));
   for (int64_t index = 0; index < count; ++index) {
     const std::vector<float> logits = decoder.logits_after(text);
     if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {

@@ -26,8 +26,9 @@ std::vector<float> next_logits(RankContext& rank, ModelShard& model, const Batch
 /// window, the cache is refilled from the window's last half.
 class Decoder {
  public:
-  Decoder(RankContext& rank, ModelShard& model)
-      : rank_(rank), model_(model), cache_(rank.backend, rank.config.data.seq_length) {}
+  /// The cache need not be larger than the `longest_text`.
+  Decoder(RankContext& rank, ModelShard& model, int64_t longest_text = std::numeric_limits<int64_t>::max())
+      : rank_(rank), model_(model), cache_(rank.backend, std::min(rank.config.data.seq_length, longest_text)) {}
 
   /// The logits of the token after `text`. From the second call on, `text` must be the previous call's text plus one
   /// token. Collective over all ranks.

@@ -30,6 +30,7 @@ Loop::Loop(const Parts& parts, const ResumeState& resume)
                    .task = basis_of_training_loss(config_, parts.data),
                    .has_untrained_weights = !resume.has_weights()},
                   resume.resumed ? resume.resumed->manifest().state : NamedState()),
+      early_stopping_(early_stopping_at(resume, world_)),
       is_new_branch_(resume.is_new_branch),
       saved_step_(counters_.step) {
   std::istringstream scores(from_first_rank(world_, [&] {
@@ -39,8 +40,20 @@ Loop::Loop(const Parts& parts, const ResumeState& resume)
   for (double score = 0; scores >> score;) saved_validation_losses_.insert(score);
 }
 
+EarlyStopping early_stopping_at(const ResumeState& resume, World& world) {
+  if (!resume.resumed || resume.is_new_branch) return EarlyStopping({});
+  EarlyStopping count(resume.resumed->manifest().state);
+  // An evaluation that a later job made up for is only in the checkpoint's standing.
+  std::istringstream late(from_first_rank(world, [&] {
+    const std::optional<ValidationScore> score = standing_or_none(resume.resumed->folder()).validation;
+    return score ? fmt::format("{} {}", score->loss, score->basis) : "";
+  }));
+  if (ValidationScore score; late >> score.loss >> score.basis && score.basis.size() >= 12)
+    count.add(resume.resumed->step(), score.loss, score.basis);
+  return count;
+}
+
 Status Loop::run(bool owes_evaluation) try {
-  const int64_t last_step = config_.training.train_iters;
   if (is_new_branch_) save(false);  // from here on the branch needs nothing of its parent run
   if (const std::optional<Validation> loss = owes_evaluation ? evaluate() : std::nullopt) {
     reporter_.after_late_evaluation(*loss);
@@ -61,11 +74,14 @@ Status Loop::run(bool owes_evaluation) try {
   if (bad_data_) std::rethrow_exception(bad_data_);
 
   parts_.stop.poll();  // a kill switch that came during the save cancels a resume
-  if (counters_.step < last_step || owes_evaluation_) {
+  if (!is_at_its_end() || owes_evaluation_) {
     return {RunState::stopped, counters_.step, parts_.stop.cause(), parts_.stop.reason()};
   }
+  const bool is_early = counters_.step < config_.training.train_iters;
+  if (is_early) parts_.log.info("stopping early: {}", early_stopping_.reason());
   reporter_.after_last_step();
-  return finished_at(counters_.step);
+  return is_early ? Status{RunState::finished, counters_.step, Cause::early_stopping, early_stopping_.reason()}
+                  : finished_at(counters_.step);
 } catch (const SaveError&) {
   parts_.folder.end_if_displaced(counters_.step, [&](const std::filesystem::path& run_dir) {
     if (!saver_.relocate(CheckpointStore(run_dir), counters_.step) && counters_.step > 0) save(false);
@@ -74,14 +90,13 @@ Status Loop::run(bool owes_evaluation) try {
 }
 
 void Loop::take_steps() {
-  const int64_t last_step = config_.training.train_iters;
-  for (bool stops = parts_.stop.poll() || bad_data_; !stops && counters_.step < last_step;) {
+  for (bool stops = parts_.stop.poll() || bad_data_; !stops && !is_at_its_end();) {
     reporter_.before_step();
     const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
     train_step();
     poll_async_save();
     stops = parts_.stop.poll_after(counters_.step) || bad_data_;
-    if (stops || counters_.step == last_step || !is_finite_) continue;
+    if (stops || is_at_its_end() || !is_finite_) continue;
     const bool is_due = is_time_to_save();
     if (is_due || has_a_best_validation_loss()) save(config_.checkpoint.async_save, !is_due);
   }
@@ -158,6 +173,7 @@ std::optional<Validation> Loop::evaluate() try {
   });
   owes_evaluation_ = !total;
   if (total && std::isfinite(total->loss)) validation_ = {total->loss, basis_of_validation_loss(config_, parts_.data)};
+  if (total && validation_) early_stopping_.add(counters_.step, validation_->loss, validation_->basis);
   return total;
 } catch (const BadBatch&) {
   bad_data_ = std::current_exception();
@@ -173,6 +189,7 @@ void Loop::record_late_validation_loss() {
   try {
     Standing saved = read_standing(folder);
     saved.validation = validation_;
+    saved.finished = saved.finished || stops_early();
     write_standing(folder, saved);
   } catch (const std::runtime_error& error) {
     parts_.log.warn_once(fmt::format("{} does not record its validation loss: {}", folder.string(), error.what()));
@@ -203,7 +220,7 @@ void Loop::check_for_non_finite_gradients(const StepResult& result) {
 }
 
 void Loop::check_for_divergence() {
-  const bool is_last = counters_.step == config_.training.train_iters;
+  const bool is_last = is_at_its_end();
   if (is_last && !weights_are_finite_)
     end_as_diverged("the weights are not finite. The likely cause is the learning rate; lower optimizer.lr");
   if (!divergence_.has_lasted() && !(is_last && divergence_.is_in_doubt())) return;
@@ -234,7 +251,7 @@ void Loop::end_as_diverged(const std::string& diagnosis) {
 
 Standing Loop::standing() const {
   const std::string divergence = weights_are_finite_ ? divergence_.diagnosis() : "the weights are not finite";
-  return {.finished = counters_.step == config_.training.train_iters && divergence.empty(),
+  return {.finished = is_at_its_end() && divergence.empty(),
           .validation = validation_,
           .sound_step = divergence_.sound_step(),
           .divergence = divergence};
@@ -267,12 +284,14 @@ bool Loop::is_time_to_save() const {
 }
 
 /// Whether the present validation loss earns a save under `checkpoint.keep_best`. Only a run that repeats its data can
-/// overfit. Any other run sets a new best at nearly every evaluation, and would pay for a save each time.
+/// overfit. Any other run sets a new best at nearly every evaluation, and would pay for a save each time,
+/// unless it asks to stop early.
 bool Loop::has_a_best_validation_loss() const {
   if (!validation_) return false;
   const int64_t better =
       std::distance(saved_validation_losses_.begin(), saved_validation_losses_.upper_bound(validation_->loss));
-  return better < config_.checkpoint.retention.best && parts_.data.has_repeated_by(config_.training.train_iters);
+  return better < config_.checkpoint.retention.best &&
+         (config_.training.early_stopping_patience > 0 || parts_.data.has_repeated_by(config_.training.train_iters));
 }
 
 void Loop::save(bool in_background, bool is_only_for_its_score) {
@@ -293,6 +312,7 @@ void Loop::save(bool in_background, bool is_only_for_its_score) {
   if (validation_) saved_validation_losses_.insert(validation_->loss);
   NamedState state = parts_.monitors.state();
   state.merge(divergence_.state());
+  state.merge(early_stopping_.state());
   saver_.save({.manifest = {.counters = counters_,
                             .state = std::move(state),
                             .data = parts_.data.history().up_to(counters_.step),

@@ -6,6 +6,7 @@
 #include "training/control/stop.h"
 #include "training/data/run_data.h"
 #include "training/monitors/divergence.h"
+#include "training/monitors/early_stopping.h"
 #include "training/monitors/monitors.h"
 #include "training/monitors/reporter.h"
 
@@ -34,6 +35,9 @@ class Loop {
   Status run(bool owes_evaluation);
 
  private:
+  bool stops_early() const { return early_stopping_.has_outlasted(config_.training.early_stopping_patience); }
+  /// Whether the run has no more steps to take.
+  bool is_at_its_end() const { return counters_.step >= config_.training.train_iters || stops_early(); }
   void take_steps();
   void train_step();
   /// What is reported for a step in `training.skip_iters`.
@@ -63,6 +67,7 @@ class Loop {
   Reporter reporter_;
   Saver saver_;
   DivergenceDetector divergence_;
+  EarlyStopping early_stopping_;
   /// The validation loss of the present weights, if they have been evaluated.
   std::optional<ValidationScore> validation_;
   std::multiset<double> saved_validation_losses_;   ///< of the checkpoints so far
@@ -76,5 +81,8 @@ class Loop {
   int64_t saved_step_;
   Stopwatch since_save_;
 };
+
+/// The count of early stopping at the checkpoint that a job resumes from. Collective over `world`.
+EarlyStopping early_stopping_at(const ResumeState& resume, World& world);
 
 }  // namespace lockstep

@@ -19,7 +19,8 @@ Groups connect_groups(RankContext& rank) {
       .has_virtual_stages = parallel.chunks() > 1,
       .activation_bytes = tokens * model.hidden_size * size_of(working_dtype(config)),
       .weight_gradient_bytes = model.hidden_size * model.ffn_hidden_size * size_of(DType::fp32),
-      .is_bitwise = config.run.bitwise};
+      .is_bitwise = config.run.bitwise,
+      .exchanges_heads = model.qk_layernorm && model.qk_layernorm_across_heads};
   return {rank.world, rank.backend, rank.timeline, rank.grid, options};
 }
 

@@ -7,6 +7,7 @@
 #include "core/system/process.h"
 #include "core/text.h"
 #include "training/config/describe.h"
+#include "training/config/length.h"
 #include "training/config/schema.h"
 #include "training/control/supervisor.h"
 #include "training/control/watchdog.h"
@@ -85,6 +86,11 @@ class TrainingJob {
     ResumeState resume = find_resume_state(config_, Need::everything, world_, log_);
     if (config_.monitoring.log_on_each_node) log_.print_on_every_host();  // only now is its default resolved
     const int64_t step = resume.counters().step;
+    const std::string length_key = length_key_of(config_);
+    if (resume.resumed && !config_.training.counts_steps()) open_data(resume);  // which tells where the run ends
+    const EarlyStopping waiting = early_stopping_at(resume, world_);
+    const bool has_stopped_early =
+        step < config_.training.train_iters && waiting.has_outlasted(config_.training.early_stopping_patience);
     if (resume.resumed && step >= config_.training.train_iters)
       require_finished_at(*resume.resumed, resume.is_new_branch, folder);
     const bool owes_evaluation =
@@ -95,9 +101,15 @@ class TrainingJob {
       log_changes(*resume.resumed, config_, log_);
       log_.info(
           "the run in {} has already finished, at step {}.\n"
-          "Raise training.train_iters to go on, or choose another run.dir",
-          config_.run.dir, step);
+          "Raise {} to go on, or choose another run.dir",
+          config_.run.dir, step, length_key);
       folder.end_at_once(status = finished_at(step));
+    } else if (has_stopped_early) {
+      log_.info(
+          "the run in {} has already stopped early, at step {}: {}.\nRaise training.early_stopping_patience to go on, "
+          "or choose another run.dir",
+          config_.run.dir, step, waiting.reason());
+      folder.end_at_once(status = {RunState::finished, step, Cause::early_stopping, waiting.reason()});
     } else if (stop_.poll()) {
       folder.end_at_once(status = {RunState::stopped, step, stop_.cause(), stop_.reason()});
     } else {
@@ -137,10 +149,15 @@ class TrainingJob {
     throw Divergence(divergence);
   }
 
-  Status set_up_and_train(ResumeState resume, RunFolder& folder, bool owes_evaluation) {
+  RunData& open_data(const ResumeState& resume) {
+    if (data_) return *data_;
     const Counters start = resume.counters();
     world_.heartbeat()->enter("start-up", start.step);
-    RunData data(config_, resume.tokenizer, world_, log_, resume.history(), start.step);
+    return data_.emplace(config_, resume.tokenizer, world_, log_, resume.history(), start.step, start.consumed_tokens);
+  }
+
+  Status set_up_and_train(ResumeState resume, RunFolder& folder, bool owes_evaluation) {
+    RunData& data = open_data(resume);
     together(world_, [&] { check_sample_request(config_, data.tokenizer().get()); });
     if (!resume.resumed && resume.initial && resume.initial->checkpoint)
       warn_of_a_replay(*resume.initial->checkpoint, data.history(), log_);
@@ -178,6 +195,7 @@ class TrainingJob {
   const SinkList& more_sinks_;
   Watchdog watchdog_;
   StopControl stop_;
+  std::optional<RunData> data_;
 };
 
 }  // namespace

@@ -26,6 +26,10 @@ void decode_head(const ops::DecodeAttention& op, int64_t head, float* scratch) {
     for_each_vector(size, [&](Lanes at) HWY_ATTR { sum.add_product(q[at + head * size], k[at + kv_first]); });
     scratch[key] = sum.total() * op.scale();
   }
+  if (op.soft_cap > 0) {
+    for_each_vector(keys,
+                    [&](Lanes at) HWY_ATTR { weights.set(at, tanh_of(weights[at] / op.soft_cap) * op.soft_cap); });
+  }
   const float max = *std::max_element(scratch, scratch + keys);
   for_each_vector(keys, [&](Lanes at) HWY_ATTR { weights.set(at, exp_of(weights[at] - max)); });
   const auto total = static_cast<float>(long_sum(keys, [&](Lanes at) HWY_ATTR { return weights[at]; }));

@@ -1,4 +1,4 @@
-// Element-wise ops: type conversion, the MLP's activations and RoPE. Each thread takes a range of rows.
+// Element-wise ops: type conversion, activations, the soft cap and RoPE. Each thread takes a range of rows.
 #include <algorithm>
 
 #include "core/cpu/fp8.h"
@@ -39,12 +39,11 @@ void activation(const ops::Activation& op, const Tensor& workspace) {
   for_each_row(op.in, [&](int64_t row) HWY_ATTR {
     const Row in(op.in, row);
     const Row out(result, row);
-    if (op.kind == ops::ActivationKind::gelu) {
-      for_each_vector(width, [&](Lanes at) HWY_ATTR { out.set(at, gelu(in[at])); });
-    } else if (op.kind == ops::ActivationKind::squared_relu) {
-      for_each_vector(width, [&](Lanes at) HWY_ATTR { out.set(at, squared_relu(in[at])); });
+    const ops::ActivationKind kind = op.kind;
+    if (ops::is_gated(kind)) {
+      for_each_vector(width, [&](Lanes at) HWY_ATTR { out.set(at, gated(kind, in[at], in[at + width])); });
     } else {
-      for_each_vector(width, [&](Lanes at) HWY_ATTR { out.set(at, swiglu(in[at], in[at + width])); });
+      for_each_vector(width, [&](Lanes at) HWY_ATTR { out.set(at, ungated(kind, in[at])); });
     }
   });
   if (op.cast) run(ops::Quantize{result, op.cast}, {});
@@ -61,16 +60,13 @@ LOCKSTEP_ELEMENT void activation_backward_row(const ops::ActivationBackward& op,
     d_in.set(at, gradient);
     if constexpr (kSums) sums.add(at, d_in[at]);
   };
-  if (op.kind == ops::ActivationKind::gelu) {
-    for_each_vector(width, [&](Lanes at) HWY_ATTR { put(at, d_out[at] * gelu_slope(in[at])); });
-    return;
-  }
-  if (op.kind == ops::ActivationKind::squared_relu) {
-    for_each_vector(width, [&](Lanes at) HWY_ATTR { put(at, d_out[at] * squared_relu_slope(in[at])); });
+  const ops::ActivationKind kind = op.kind;
+  if (!ops::is_gated(kind)) {
+    for_each_vector(width, [&](Lanes at) HWY_ATTR { put(at, d_out[at] * ungated_slope(kind, in[at])); });
     return;
   }
   for_each_vector(width, [&](Lanes at) HWY_ATTR {
-    const RealPair gradients = swiglu_gradients(in[at], in[at + width], d_out[at]);
+    const RealPair gradients = gated_gradients(kind, in[at], in[at + width], d_out[at]);
     put(at, gradients.first);
     put(at + width, gradients.second);
   });
@@ -89,6 +85,19 @@ void activation_backward(const ops::ActivationBackward& op, const Tensor& worksp
         op.in, [&](int64_t row) HWY_ATTR { activation_backward_row<false>(op, row, Row(result, row), Row(nullptr)); });
   }
   if (op.cast) run(ops::Quantize{result, op.cast}, {});
+}
+
+void soft_cap(const ops::SoftCap& op, const Tensor& /*workspace*/) {
+  for_each_row(op.in, [&](int64_t row) HWY_ATTR {
+    const Row in(op.in, row);
+    const Row d_out(op.d_out, row);
+    const Row out(op.out, row);
+    const Real cap = op.cap;
+    for_each_vector(op.in.cols(), [&](Lanes at) HWY_ATTR {
+      const Real share = tanh_of(in[at] / cap);
+      out.set(at, d_out ? d_out[at] * soft_cap_slope(share) : share * cap);
+    });
+  });
 }
 
 void rotary(const ops::Rotary& op, const Tensor& /*workspace*/) {
@@ -118,6 +127,7 @@ namespace lockstep::cpu {
 LOCKSTEP_DISPATCH(ops::Convert, convert)
 LOCKSTEP_DISPATCH(ops::Activation, activation)
 LOCKSTEP_DISPATCH(ops::ActivationBackward, activation_backward)
+LOCKSTEP_DISPATCH(ops::SoftCap, soft_cap)
 LOCKSTEP_DISPATCH(ops::Rotary, rotary)
 
 int64_t workspace_bytes(const ops::Activation& op) { return bytes_to_cast(op.out, op.in.rows(), op.width()); }

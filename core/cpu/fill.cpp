@@ -5,7 +5,7 @@
 
 #include "core/cpu/kernels.h"
 #include "core/cpu/threads.h"
-#include "core/ops/scalar_math.h"
+#include "core/portable_math.h"
 
 namespace lockstep::cpu {
 
@@ -39,9 +39,10 @@ void run(const ops::RotaryTable& op, const Tensor& /*workspace*/) {
     for (int64_t position = positions.begin; position < positions.end; ++position) {
       auto* row = op.table.data<float>(position);
       for (int64_t pair = 0; pair < pairs; ++pair) {
-        const portable::CosSin angle = ops::rotary_angle(position, pair, pairs, op.base, op.scaling);
-        row[pair] = static_cast<float>(angle.cos);
-        row[pairs + pair] = static_cast<float>(angle.sin);
+        const portable::CosSin angle =
+            portable::cos_sin_of_turns(static_cast<double>(position) * op.frequencies.data<double>()[pair]);
+        row[pair] = static_cast<float>(op.amplitude * angle.cos);
+        row[pairs + pair] = static_cast<float>(op.amplitude * angle.sin);
       }
     }
   });

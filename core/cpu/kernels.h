@@ -19,6 +19,7 @@ void run(const ops::Norm& op, const Tensor& workspace);
 void run(const ops::NormBackward& op, const Tensor& workspace);
 void run(const ops::Activation& op, const Tensor& workspace);
 void run(const ops::ActivationBackward& op, const Tensor& workspace);
+void run(const ops::SoftCap& op, const Tensor& workspace);
 void run(const ops::RotaryTable& op, const Tensor& workspace);
 void run(const ops::Rotary& op, const Tensor& workspace);
 void run(const ops::Attention& op, const Tensor& workspace);

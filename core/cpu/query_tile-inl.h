@@ -212,8 +212,18 @@ class QueryTile {
     low_ = std::max<int64_t>(keys.begin - queries_.positions.begin, 0);
     for (high_ = padded_count_; first_visible(high_ - values_ * kLanes) >= keys.end;) high_ -= values_ * kLanes;
     dot_with(packed_.k, keys, q_t_, scores_);
+    if (cap_ > 0) apply_cap(keys.size());
     if (keys.end > queries_.positions.begin || keys.begin < first_visible(count_ - 1)) apply_mask(keys);
     if (drops_) draw_dropout(keys);
+  }
+
+  HWY_NOINLINE void apply_cap(int64_t keys) const {
+    const Real cap = cap_;
+    const Real to_share = to_share_;
+    for (int64_t j = 0; j < keys; ++j) {
+      for (int64_t i = low_; i < high_; i += kLanes)
+        store(tanh_of(load(scores_[j] + i) * to_share) * cap, scores_[j] + i);
+    }
   }
 
   /// Sets the masked scores to −∞. Positions are compared as floats, which is exact up to the length limit of 2²⁴.
@@ -309,11 +319,14 @@ class QueryTile {
     const Tile dropout = dropout_;
     const Real to_exponent = to_exponent_;
     const bool drops = drops_;
+    const bool is_capped = cap_ > 0;
+    const Real to_share = to_share_;
     const auto both_at = [&](int64_t j, int64_t i) HWY_ATTR __attribute__((always_inline)) {
       const Real p = power_of_two((load(scores[j] + i) - load(shifts + i)) * to_exponent);
-      if (!drops) return RealPair{p, p * (load(d_scores[j] + i) - load(expected + i))};
+      const Real slope = is_capped ? p * soft_cap_slope(load(scores[j] + i) * to_share) : p;
+      if (!drops) return RealPair{p, slope * (load(d_scores[j] + i) - load(expected + i))};
       const Real factor = load(dropout[j] + i);
-      return RealPair{p * factor, p * (load(d_scores[j] + i) * factor - load(expected + i))};
+      return RealPair{p * factor, slope * (load(d_scores[j] + i) * factor - load(expected + i))};
     };
     for (int64_t i = low_, high = high_; i < high; i += kValues * kLanes) {
       for (int64_t j = 0; j < keys; j += kValues) {
@@ -348,6 +361,8 @@ class QueryTile {
   int64_t width_ = AttentionPlan(op_).padded_head();
   float scale_ = op_.scale();
   float to_exponent_ = scale_ * std::numbers::log2e_v<float>;
+  float cap_ = op_.soft_cap / scale_;  ///< the soft cap on unscaled scores
+  float to_share_ = cap_ > 0 ? 1 / cap_ : 0;
   bool drops_ = op_.dropout.active();
   int64_t low_ = 0;
   int64_t high_ = 0;

@@ -75,8 +75,9 @@ void norm(const ops::Norm& op, const Tensor& workspace) {
     const Row gain(op.gain);
     const Row bias(op.bias);
     const Row out(result, row);
+    const Real offset = op.gain_offset;
     for_each_vector(width, [&](Lanes at) HWY_ATTR {
-      out.set(at, mul_add((x[at] - mean) * scale, gain[at], bias ? bias[at] : Real()));
+      out.set(at, mul_add((x[at] - mean) * scale, gain[at] + offset, bias ? bias[at] : Real()));
     });
   });
   if (op.cast) run(ops::Quantize{result, op.cast}, {});
@@ -94,6 +95,7 @@ void norm_backward(const ops::NormBackward& op, const Tensor& workspace) {
     const Row x(op.x, row);
     const Row gain(op.gain);
     const Row d_out(op.d_out, row);
+    const Real offset = op.gain_offset;
     const bool has_bias = static_cast<bool>(op.d_bias);
 
     LaneSums sum;
@@ -101,8 +103,8 @@ void norm_backward(const ops::NormBackward& op, const Tensor& workspace) {
     for_each_vector(width, [&](Lanes at) HWY_ATTR {
       const Real d = d_out[at];
       const Real d_gain = d * ((x[at] - mean) * scale);
-      sum.add_product(d, gain[at]);
-      dot.add_product(d_gain, gain[at]);
+      sum.add_product(d, gain[at] + offset);
+      dot.add_product(d_gain, gain[at] + offset);
       partial.add(at, d_gain);
       if (has_bias) partial.add(at + width, d);
     });
@@ -113,7 +115,7 @@ void norm_backward(const ops::NormBackward& op, const Tensor& workspace) {
     const Row d_x(op.d_x, row);
     const Row summed(op.sum.in, row);
     for_each_vector(width, [&](Lanes at) HWY_ATTR {
-      const Real d = mul_add(x[at] - mean, -slope, mul_add(d_out[at], gain[at], -shift)) * scale;
+      const Real d = mul_add(x[at] - mean, -slope, mul_add(d_out[at], gain[at] + offset, -shift)) * scale;
       d_x.set(at, d_residual ? d + d_residual[at] : d);
       if (summed) partial.add(at + 2 * width, summed[at]);
     });

@@ -1,4 +1,4 @@
-// GELU, SwiGLU and squared ReLU, with the cast of their results to FP8 and the gradient of the bias before them.
+// The MLP's activations, with the cast of their results to FP8 and the gradient of the bias before them.
 //
 // The plain forward kernel has a thread for each pack of 8 elements. The others have a thread for each 8 × 8 square and
 // a warp for each tile; see core/cuda/fp8_cast.cuh.
@@ -8,21 +8,12 @@
 namespace lockstep::cuda {
 namespace {
 
-/// The two activations without a gate share their kernels; `kind` is the same for every thread.
-__device__ __forceinline__ float ungated(ops::ActivationKind kind, float x) {
-  return kind == ops::ActivationKind::gelu ? gelu(x) : squared_relu(x);
-}
-
-__device__ __forceinline__ float ungated_slope(ops::ActivationKind kind, float x) {
-  return kind == ops::ActivationKind::gelu ? gelu_slope(x) : squared_relu_slope(x);
-}
-
 __global__ void activation(Rows in, Rows out, ops::ActivationKind kind) {
   with_own_pack(out, [&](int64_t row, Lanes at) {
     const Pack x = in.get(row, at);
-    if (kind == ops::ActivationKind::swiglu) {
+    if (in.cols() > out.cols()) {
       const Pack up = in.get(row, at + out.cols());
-      out.set(row, at, Pack::of([&](int i) { return swiglu(x[i], up[i]); }));
+      out.set(row, at, Pack::of([&](int i) { return gated(kind, x[i], up[i]); }));
     } else {
       out.set(row, at, Pack::of([&](int i) { return ungated(kind, x[i]); }));
     }
@@ -39,7 +30,7 @@ __global__ void activation_and_cast(Bf16Rows in, Bf16Rows out, Fp8Target target,
   for (int r = 0; r < kPack; ++r) {
     const Bf16Pack up = kGated ? in.get(square.row + r, square.lanes(r) + width) : Bf16Pack{};
     const Bf16Pack values = Bf16Pack::rounded(
-        Pack::of([&](int i) { return kGated ? swiglu(x.rows[r][i], up[i]) : ungated(kind, x.rows[r][i]); }));
+        Pack::of([&](int i) { return kGated ? gated(kind, x.rows[r][i], up[i]) : ungated(kind, x.rows[r][i]); }));
     if (out) out.set(square.row + r, square.lanes(r), values);
     caster.add_row(r, values);
   }
@@ -97,8 +88,8 @@ __global__ void activation_backward(Matrix in, Matrix d_out, Matrix d_in, Rows p
     const auto d = d_out.get(square.row + r, square.lanes(r));
     if constexpr (kGated) {
       const auto up = in.get(square.row + r, square.lanes(r) + width);
-      d_x.add_row(r, Pack::of([&](int i) { return swiglu_gradients(x[i], up[i], d[i]).first; }));
-      d_up.add_row(r, Pack::of([&](int i) { return swiglu_gradients(x[i], up[i], d[i]).second; }));
+      d_x.add_row(r, Pack::of([&](int i) { return gated_gradients(kind, x[i], up[i], d[i]).first; }));
+      d_up.add_row(r, Pack::of([&](int i) { return gated_gradients(kind, x[i], up[i], d[i]).second; }));
     } else {
       d_x.add_row(r, Pack::of([&](int i) { return d[i] * ungated_slope(kind, x[i]); }));
     }
@@ -110,8 +101,8 @@ __global__ void activation_backward(Matrix in, Matrix d_out, Matrix d_in, Rows p
 
 template <class Matrix, bool kCasts>
 void launch_backward(const ops::ActivationBackward& op, const Tensor& partial_sums, cudaStream_t stream) {
-  const bool gated = op.kind == ops::ActivationKind::swiglu;
-  launch(gated ? activation_backward<Matrix, true, kCasts> : activation_backward<Matrix, false, kCasts>,
+  const bool has_gate = ops::is_gated(op.kind);
+  launch(has_gate ? activation_backward<Matrix, true, kCasts> : activation_backward<Matrix, false, kCasts>,
          warp_for_each_tile(op.in.rows(), op.d_out.cols()), stream, op.in, op.d_out, op.d_in, partial_sums,
          Fp8Target(op.cast), op.kind);
 }
@@ -121,10 +112,10 @@ int64_t tiles_down(const ops::ActivationBackward& op) { return ceil_div(op.in.ro
 }  // namespace
 
 void run(const ops::Activation& op, const Queue& queue) {
-  const bool gated = op.kind == ops::ActivationKind::swiglu;
+  const bool has_gate = ops::is_gated(op.kind);
   if (!op.cast) return launch(activation, thread_for_each_pack(op.out), queue.stream, op.in, op.out, op.kind);
-  launch(gated ? activation_and_cast<true> : activation_and_cast<false>, warp_for_each_tile(op.in.rows(), op.width()),
-         queue.stream, op.in, op.out, Fp8Target(op.cast), op.kind);
+  launch(has_gate ? activation_and_cast<true> : activation_and_cast<false>,
+         warp_for_each_tile(op.in.rows(), op.width()), queue.stream, op.in, op.out, Fp8Target(op.cast), op.kind);
 }
 
 void run(const ops::ActivationBackward& op, const Queue& queue) {

@@ -29,6 +29,7 @@ struct Problem {
   int group_heads;  ///< query heads for each KV head
   int side;         ///< the number of queries, and of keys, in a tile
   float scale;
+  float soft_cap;
   Dropout dropout;
   int64_t first_head;
 
@@ -83,13 +84,15 @@ __device__ void clear(const Tile<float>& tile) {
   for_each_pack(tile, [&](int row, int col) { tile.set(row, col, Pack{}); });
 }
 
-/// A pack of one query's scores, scaled, with −∞ where the key is masked.
+/// A pack of one query's scores, scaled and capped, with −∞ where the key is masked.
 __device__ Pack visible_scores(const Problem& p, const Tile<float>& scores, Place queries, int first_key, int row,
                                int col) {
   const int position = queries.position + row;
   const Range seen = position < p.length ? Range{p.first_key(queries.first_token, position), position + 1} : Range();
   const Pack raw = scores.get(row, col);
-  return Pack::of([&](int i) { return seen.contains(first_key + col + i) ? raw[i] * p.scale : -INFINITY; });
+  Pack scaled = Pack::of([&](int i) { return raw[i] * p.scale; });
+  if (p.soft_cap > 0) scaled = Pack::of([&](int i) { return tanh_of(scaled[i] / p.soft_cap) * p.soft_cap; });
+  return Pack::of([&](int i) { return seen.contains(first_key + col + i) ? scaled[i] : -INFINITY; });
 }
 
 __device__ Pack dropout_factors(const Problem& p, Place queries, int row, int key) {
@@ -235,7 +238,9 @@ struct BackwardTiles {
       const Pack factors = dropout_factors(p, queries, row, first_key + col);
       const Pack d = d_weights.get(row, col) * factors;
       weights.set(row, col, probabilities * factors);
-      d_scores.set(row, col, Pack::of([&](int i) { return probabilities[i] * (d[i] - expected); }));
+      Pack slopes = probabilities;
+      if (p.soft_cap > 0) slopes = slopes * Pack::of([&](int i) { return soft_cap_slope(shown[i] / p.soft_cap); });
+      d_scores.set(row, col, Pack::of([&](int i) { return slopes[i] * (d[i] - expected); }));
     });
     __syncthreads();
   }
@@ -313,6 +318,7 @@ Problem problem_of(const ops::Attention& op) {
             narrow(op.heads() / op.kv_heads()),
             64,
             op.scale(),
+            op.soft_cap,
             op.dropout,
             op.first_head};
   while (p.side > kFragment && shared_bytes<Tiles>(p) > kComfortableBytes) p.side /= 2;

@@ -14,6 +14,7 @@ struct DecodeProblem {
   int64_t head_size;
   int64_t group;  ///< query heads for each KV head
   float scale;
+  float soft_cap;
 };
 
 /// Each thread takes every kBlock-th key, and alone touches those keys' entries of `all_scores`.
@@ -28,7 +29,7 @@ __global__ void decode_attention(DecodeProblem p, float* all_scores) {
     float sum = 0;
     for_each_pack({0, p.head_size}, 0, 1,
                   [&](Lanes at) { sum += (p.q.get(0, at + q_first) * p.k.get(key, at + kv_first)).sum(); });
-    scores[key] = sum * p.scale;
+    scores[key] = p.soft_cap > 0 ? tanh_of(sum * p.scale / p.soft_cap) * p.soft_cap : sum * p.scale;
     max = fmaxf(max, scores[key]);
   }
   max = block_reduce(max, Max());
@@ -53,7 +54,7 @@ int64_t workspace_bytes(const ops::DecodeAttention& op) { return op.heads() * op
 
 void run(const ops::DecodeAttention& op, const Queue& queue) {
   launch(decode_attention, reducing_blocks(op.heads()), queue.stream,
-         DecodeProblem{op.q, op.k, op.v, op.out, op.head_size, op.heads() / op.kv_heads(), op.scale()},
+         DecodeProblem{op.q, op.k, op.v, op.out, op.head_size, op.heads() / op.kv_heads(), op.scale(), op.soft_cap},
          queue.workspace.data<float>());
 }
 

@@ -1,6 +1,6 @@
-// Element-wise ops: fills, type conversion and RoPE. Each thread takes one element or one pack.
+// Element-wise ops: fills, type conversion, the soft cap and RoPE. Each thread takes one element or one pack.
 #include "core/cuda/device.cuh"
-#include "core/ops/scalar_math.h"
+#include "core/portable_math.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -16,17 +16,29 @@ __global__ void fill_normal(float* out, int64_t rows, int64_t cols, int64_t stri
   out[at.quotient * stride + at.remainder] = op.mean + op.deviation * normal;
 }
 
-__global__ void rotary_table(float* table, int64_t positions, int64_t pairs, int64_t stride, double base,
-                             ops::RotaryScaling scaling) {
+__global__ void rotary_table(float* table, int64_t positions, int64_t pairs, int64_t stride, const double* frequencies,
+                             double amplitude) {
   const Division at = divide(global_thread(), pairs);
   if (at.quotient >= positions) return;
-  const portable::CosSin angle = ops::rotary_angle(at.quotient, at.remainder, pairs, base, scaling);
-  table[at.quotient * stride + at.remainder] = static_cast<float>(angle.cos);
-  table[at.quotient * stride + pairs + at.remainder] = static_cast<float>(angle.sin);
+  const portable::CosSin angle =
+      portable::cos_sin_of_turns(static_cast<double>(at.quotient) * frequencies[at.remainder]);
+  table[at.quotient * stride + at.remainder] = static_cast<float>(amplitude * angle.cos);
+  table[at.quotient * stride + pairs + at.remainder] = static_cast<float>(amplitude * angle.sin);
 }
 
 __global__ void convert(Rows in, Rows out) {
   with_own_pack(out, [&](int64_t row, Lanes at) { out.set(row, at, in.get(row, at)); });
+}
+
+__global__ void soft_cap(Rows in, Rows d_out, Rows out, float cap) {
+  with_own_pack(out, [&](int64_t row, Lanes at) {
+    const Pack x = in.get(row, at);
+    const Pack d = d_out ? d_out.get(row, at) : Pack{};
+    out.set(row, at, Pack::of([&](int i) {
+              const float share = tanh_of(x[i] / cap);
+              return d_out ? d[i] * soft_cap_slope(share) : share * cap;
+            }));
+  });
 }
 
 /// Rows of any real type, counted in units of 16 bits.
@@ -86,7 +98,7 @@ void run(const ops::FillNormal& op, const Queue& queue) {
 void run(const ops::RotaryTable& op, const Queue& queue) {
   const Tensor& table = op.table;
   launch(rotary_table, LaunchShape::of_threads(table.size() / 2), queue.stream, table.data<float>(), table.rows(),
-         table.cols() / 2, table.stride(), op.base, op.scaling);
+         table.cols() / 2, table.stride(), op.frequencies.data<double>(), op.amplitude);
 }
 
 void run(const ops::Convert& op, const Queue& queue) {
@@ -97,6 +109,10 @@ void run(const ops::Convert& op, const Queue& queue) {
   const int64_t cols = op.in.cols() * size_of(op.in.dtype()) / 2;
   launch(copy, LaunchShape::of_threads(op.in.rows() * ceil_div(cols, kPack)), queue.stream, RawRows(op.in),
          RawRows(op.out), op.in.rows(), cols);
+}
+
+void run(const ops::SoftCap& op, const Queue& queue) {
+  launch(soft_cap, thread_for_each_pack(op.out), queue.stream, op.in, op.d_out, op.out, op.cap);
 }
 
 void run(const ops::Rotary& op, const Queue& queue) {

@@ -25,6 +25,7 @@ void run(const ops::Norm& op, const Queue& queue);
 void run(const ops::NormBackward& op, const Queue& queue);
 void run(const ops::Activation& op, const Queue& queue);
 void run(const ops::ActivationBackward& op, const Queue& queue);
+void run(const ops::SoftCap& op, const Queue& queue);
 void run(const ops::RotaryTable& op, const Queue& queue);
 void run(const ops::Rotary& op, const Queue& queue);
 void run(const ops::Attention& op, const Queue& queue);

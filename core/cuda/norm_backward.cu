@@ -41,6 +41,7 @@ struct NormGradient {
   Matrix d_x;
   Matrix summed;
   bool centres;  ///< true for LayerNorm, which subtracts the mean
+  float gain_offset;
 
   /// Computes one row's terms. The whole warp must call it.
   __device__ RowTerms sum_along(int64_t row) const {
@@ -49,7 +50,7 @@ struct NormGradient {
     float dot = 0;
     const auto add = [&](const Loaded& in, const Loaded& d, Lanes at) {
       const Loaded gains = gain.get(0, at);
-      const Pack scaled = Pack::of([&](int i) { return d[i] * gains[i]; });
+      const Pack scaled = Pack::of([&](int i) { return d[i] * (gains[i] + gain_offset); });
       sum += scaled.sum();
       dot += (scaled * Pack::of([&](int i) { return (in[i] - saved[0]) * saved[1]; })).sum();
     };
@@ -77,7 +78,7 @@ struct NormGradient {
       const RowTerms own = terms[row - rows.begin];
       const Pack normal = Pack::of([&](int i) { return (in[i] - own.mean) * own.scale; });
       d_x.set(row, at, Pack::of([&](int i) {
-                return stream[i] + (d[i] * gains[i] - own.shift - normal[i] * own.slope) * own.scale;
+                return stream[i] + (d[i] * (gains[i] + gain_offset) - own.shift - normal[i] * own.slope) * own.scale;
               }));
       d_gain = Pack::of([&](int i) { return d_gain[i] + d[i] * normal[i]; });
       d_bias = Pack::of([&](int i) { return d_bias[i] + d[i]; });
@@ -134,7 +135,8 @@ template <class Matrix>
 void launch_norm_backward(const ops::NormBackward& op, const PartialSums& partial, cudaStream_t stream) {
   const LaunchShape shape = shape_for(op.x);
   const NormGradient<Matrix> norm{op.x,          op.stats, op.gain,   op.d_out,
-                                  op.d_residual, op.d_x,   op.sum.in, op.kind == ops::NormKind::layernorm};
+                                  op.d_residual, op.d_x,   op.sum.in, op.kind == ops::NormKind::layernorm,
+                                  op.gain_offset};
   launch(norm_backward<Matrix>, shape, stream, norm, partial, shape.blocks);
 }
 

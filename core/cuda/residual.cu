@@ -89,22 +89,22 @@ struct NormInput {
 };
 
 /// The bound keeps the compiler from spending registers that would leave too few warps to hide the memory's latency.
-__global__ void __launch_bounds__(kBlock, 4) norm(NormInput input, Rows gain, Rows bias, Rows out) {
+__global__ void __launch_bounds__(kBlock, 4) norm(NormInput input, Rows gain, Rows bias, Rows out, float gain_offset) {
   const int64_t row = global_warp();
   if (row >= out.rows()) return;
   const RowStats stats = input.measure(row);
   across_warp(out, [&](Lanes at) {
     const Pack x = input.x.get(row, at);
     const Pack gains = gain.get(0, at);
-    const Pack scaled = Pack::of([&](int i) { return stats.times_gain(x[i], gains[i]); });
+    const Pack scaled = Pack::of([&](int i) { return stats.times_gain(x[i], gains[i] + gain_offset); });
     out.set(row, at, bias ? plus_bias(scaled, bias.get(0, at)) : scaled);
   });
 }
 
 /// A norm with its cast to FP8. A block takes kTileRows rows. Its warps first compute the rows' statistics, and then
 /// normalise and cast a tile at a time, reading from the cache.
-__global__ void __launch_bounds__(kBlock, 2)
-    norm_and_cast(NormInput input, Bf16Rows x, Bf16Rows gain, Bf16Rows bias, Bf16Rows out, Fp8Target target) {
+__global__ void __launch_bounds__(kBlock, 2) norm_and_cast(NormInput input, Bf16Rows x, Bf16Rows gain, Bf16Rows bias,
+                                                           Bf16Rows out, Fp8Target target, float gain_offset) {
   constexpr int kWarps = kBlock / kWarp;
   const int64_t first_row = int64_t{blockIdx.x} * kTileRows;
   RowStats* band = shared_memory<RowStats>();
@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(kBlock, 2)
 #pragma unroll
     for (int r = 0; r < kPack; ++r) {
       const RowStats stats = band[square.row - first_row + r];
-      const Pack scaled = Pack::of([&](int i) { return stats.times_gain(in.rows[r][i], gains[i]); });
+      const Pack scaled = Pack::of([&](int i) { return stats.times_gain(in.rows[r][i], gains[i] + gain_offset); });
       const Bf16Pack values = Bf16Pack::rounded(bias ? plus_bias(scaled, biases) : scaled);
       if (out) out.set(square.row + r, square.lanes(r), values);
       caster.add_row(r, values);
@@ -144,9 +144,11 @@ void run(const ops::BiasDropoutAdd& op, const Queue& queue) {
 
 void run(const ops::Norm& op, const Queue& queue) {
   const NormInput input{ResidualAdd(op.add), op.x, op.stats, op.kind == ops::NormKind::layernorm, op.epsilon};
-  if (!op.cast) return launch(norm, LaunchShape::of_warps(op.x.rows()), queue.stream, input, op.gain, op.bias, op.out);
+  if (!op.cast)
+    return launch(norm, LaunchShape::of_warps(op.x.rows()), queue.stream, input, op.gain, op.bias, op.out,
+                  op.gain_offset);
   launch(norm_and_cast, {ceil_div(op.x.rows(), kTileRows), kBlock, kTileRows * int64_t{sizeof(RowStats)}}, queue.stream,
-         input, op.x, op.gain, op.bias, op.out, Fp8Target(op.cast));
+         input, op.x, op.gain, op.bias, op.out, Fp8Target(op.cast), op.gain_offset);
 }
 
 }  // namespace lockstep::cuda

@@ -17,6 +17,7 @@ struct AttentionShape {
   int64_t longest_document = 0;  ///< 0: the sequences are not packed with documents
   bool has_dropout = false;
   float multiplier = 0;  ///< as in ops::Attention
+  float soft_cap = 0;
 
   static AttentionShape of(const Op& op) {
     const ops::Attention& attention = *attention_of(op);
@@ -31,7 +32,8 @@ struct AttentionShape {
             .window = attention.window,
             .longest_document = attention.document_starts ? longest : 0,
             .has_dropout = attention.dropout.active(),
-            .multiplier = attention.multiplier};
+            .multiplier = attention.multiplier,
+            .soft_cap = attention.soft_cap};
   }
 
   bool is_packed() const { return longest_document > 0; }

@@ -95,7 +95,8 @@ CudnnCall plan_cudnn_call(const AttentionShape& shape, const CudnnSetting& setti
                  .heads = group,
                  .kv_heads = 1,
                  .head_size = shape.head_size,
-                 .scale = ops::score_scale(shape.multiplier, shape.head_size)};
+                 .scale = ops::score_scale(shape.multiplier, shape.head_size),
+                 .soft_cap = shape.soft_cap};
 
   const int64_t units = kUsualCallBytes / call_bytes(call);  // a unit is one KV head of one entry
   call.kv_heads = largest_divisor(shape.kv_heads, units);

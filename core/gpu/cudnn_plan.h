@@ -46,7 +46,8 @@ struct CudnnCall {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
-  float scale = 0;  ///< the softmax scale
+  float scale = 0;     ///< the softmax scale
+  float soft_cap = 0;  ///< 0: none
 
   bool is_backward() const { return pass != Pass::forward; }
   bool is_padded() const { return kind == Entries::padded_documents; }

@@ -92,6 +92,13 @@ double JsonValue::number_or(double if_null) const {
   return std::bit_cast<Element>(handle_).get_double().value_unsafe();
 }
 
+bool JsonValue::is_integer() const { return type_ == Type::number && std::bit_cast<Element>(handle_).is_int64(); }
+
+int64_t JsonValue::any_integer() const {
+  if (!is_integer()) refuse("the field '{}' must be an integer", key_);
+  return std::bit_cast<Element>(handle_).get_int64().value_unsafe();
+}
+
 int64_t JsonValue::integer(Range allowed) const {
   expect(Type::number);
   int64_t value = 0;
@@ -140,7 +147,7 @@ struct JsonParser::State {
 JsonParser::JsonParser() : state_(std::make_unique<State>()) {}
 JsonParser::~JsonParser() = default;
 
-JsonValue JsonParser::parse_object(std::string_view text) {
+JsonValue JsonParser::parse(std::string_view text) {
   if (text.empty()) refuse("not a JSON object: it is empty");
   Element root;
   simdjson::error_code error = state_->parser.parse(text.data(), text.size()).get(root);
@@ -150,9 +157,30 @@ JsonValue JsonParser::parse_object(std::string_view text) {
     error = state_->parser.parse(rewritten.data(), rewritten.size()).get(root);
   }
   if (error != simdjson::SUCCESS) refuse("not a JSON object: {}", simdjson::error_message(error));
-  const JsonValue value(std::bit_cast<JsonValue::Handle>(root), "");
+  return {std::bit_cast<JsonValue::Handle>(root), ""};
+}
+
+JsonValue JsonParser::parse_object(std::string_view text) {
+  const JsonValue value = parse(text);
   if (value.type() != Type::object) refuse("expected a JSON object, found {}", value.type_name());
   return value;
+}
+
+void append_json_string(std::string& json, std::string_view text) {
+  constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t";
+  constexpr std::string_view kLetters = "\"\\bfnrt";
+  const auto is_plain = [](unsigned char byte) { return byte >= ' ' && byte != '"' && byte != '\\'; };
+  json += '"';
+  while (true) {
+    const size_t plain = std::ranges::find_if_not(text, is_plain) - text.begin();
+    json += text.substr(0, plain);
+    if (plain == text.size()) break;
+    const size_t known = kEscaped.find(text[plain]);
+    json += known != std::string_view::npos ? std::string{'\\', kLetters[known]}
+                                            : fmt::format("\\u{:04x}", int{text[plain]});
+    text.remove_prefix(plain + 1);
+  }
+  json += '"';
 }
 
 nlohmann::json parse_json_to_edit(std::string_view text, std::string_view source) {

@@ -34,6 +34,9 @@ class JsonValue {
 
   std::string_view string() const;
   double number_or(double if_null) const;
+  /// Whether this is a number that was written without a fraction or an exponent, and fits 64 bits.
+  bool is_integer() const;
+  int64_t any_integer() const;
   /// Refuses a value that is not an integer in `allowed`.
   int64_t integer(Range allowed) const;
   bool boolean_or(bool if_null) const;
@@ -65,11 +68,16 @@ class JsonParser {
 
   /// Refuses all but one object in UTF-8, nested at most 1,024 deep.
   JsonValue parse_object(std::string_view text);
+  /// The same for a value of any type.
+  JsonValue parse(std::string_view text);
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// Appends `text` as a JSON string, in quotes. Only quotes, backslashes and control characters are escaped.
+void append_json_string(std::string& json, std::string_view text);
 
 /// Parses a JSON object that is to be changed and written again. It refuses what JsonParser does, naming `source`.
 nlohmann::json parse_json_to_edit(std::string_view text, std::string_view source);

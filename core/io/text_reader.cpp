@@ -68,6 +68,10 @@ std::string TextReader::next() {
     line_ends_.append(text, decode_pending());
     const size_t zero = text.find('\0');
     line_ += std::ranges::count(std::string_view(text).substr(0, zero), '\n');
+    if (zero != std::string::npos && line_ == 1 &&
+        (text.starts_with("PAR1") || text.starts_with("ARROW1") || text.starts_with("\xFF\xFF\xFF\xFF")))
+      refuse("{} is Parquet or Arrow, which is read neither from a pipe, nor compressed as a whole, nor as text",
+             path_.string());
     if (zero != std::string::npos) {
       refuse("{}:{}: a zero byte, so this is not UTF-8 text; UTF-16 needs its byte-order mark", path_.string(), line_);
     }

@@ -10,24 +10,13 @@
 
 namespace lockstep::ops {
 
-/// RoPE scaling for longer sequences: divides the rotary frequencies by `factor`. With an `original_length` it is Llama
-/// 3's rule: a frequency that makes fewer than `low_turns` turns over that length is divided, one that makes more than
-/// `high_turns` is kept, and those between are interpolated.
-struct RotaryScaling {
-  double factor = 1;
-  int64_t original_length = 0;
-  double low_turns = 1;
-  double high_turns = 4;
-  bool operator==(const RotaryScaling&) const = default;
-};
-
 /// Precomputes RoPE's table for r rotated channels. Row p holds the cosines, then the sines, of the angles p ×
-/// scaled(base^(−2i/r)) for i < r/2, which are computed in fp64.
+/// frequencies[i], each times `amplitude`. They are computed in fp64.
 struct RotaryTable {
   static constexpr std::string_view kName = "rotary_table";
-  Tensor table;  ///< fp32 [positions, r], overwritten
-  double base = 0;
-  RotaryScaling scaling;
+  Tensor table;        ///< fp32 [positions, r], overwritten
+  Tensor frequencies;  ///< fp64 [1, r / 2], in turns for each position
+  double amplitude = 1;
   bool operator==(const RotaryTable&) const = default;
 };
 
@@ -71,6 +60,7 @@ struct Attention {
   int64_t window = 0;
   int64_t longest_document = 0;  ///< an upper bound on a document's tokens; 0 if none is known
   float multiplier = 0;          ///< see `score_scale`
+  float soft_cap = 0;            ///< if not 0, a scaled score s becomes soft_cap × tanh(s / soft_cap)
 
   float scale() const { return score_scale(multiplier, head_size); }
   int64_t sequences() const { return q.rows() / seq_length; }
@@ -100,6 +90,7 @@ struct DecodeAttention {
   Tensor out;  ///< like q, overwritten
   int64_t head_size = 0;
   float multiplier = 0;  ///< see `score_scale`
+  float soft_cap = 0;    ///< if not 0, a scaled score s becomes soft_cap × tanh(s / soft_cap)
 
   float scale() const { return score_scale(multiplier, head_size); }
   int64_t heads() const { return q.cols() / head_size; }

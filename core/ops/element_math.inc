@@ -22,6 +22,33 @@ LOCKSTEP_ELEMENT Real gelu_slope(Real x) {
   return mul_add(x * gate * (1.0F - gate), mul_add(x * x, 3.0F * kGeluCubic, kGeluLinear), gate);
 }
 
+/// The standard normal distribution's Φ(x), as e^(−x²/2) times a minimax polynomial in 1 / (1 + |x|/4) for the tail.
+LOCKSTEP_ELEMENT Real normal_cdf(Real x) {
+  const Real t = 1.0F / mul_add(abs_of(x), 0.25F, 1.0F);
+  const Real high = mul_add(mul_add(mul_add(0.0268909884F, t, -0.158597305F), t, 0.30835327F), t, -0.220145084F);
+  const Real middle = mul_add(mul_add(mul_add(high, t, 0.211985343F), t, 0.0284142561F), t, 0.104950185F);
+  const Real tail = mul_add(mul_add(middle, t, 0.0983398636F), t, 0.0998084594F) * t * exp_of(-0.5F * x * x);
+  return if_less(x, 0.0F, tail, 1.0F - tail);
+}
+
+LOCKSTEP_ELEMENT Real exact_gelu(Real x) { return x * normal_cdf(x); }
+
+LOCKSTEP_ELEMENT Real exact_gelu_slope(Real x) {
+  constexpr float kDensityAtZero = 0.3989422804014327F;  // 1/√(2π)
+  return mul_add(x * kDensityAtZero, exp_of(-0.5F * x * x), normal_cdf(x));
+}
+
+/// Near 0, where the exponential form cancels, this is Taylor's series.
+LOCKSTEP_ELEMENT Real tanh_of(Real x) {
+  const Real square = x * x;
+  const Real high = mul_add(mul_add(21844.0F / 6081075, square, -1382.0F / 155925), square, 62.0F / 2835);
+  const Real series = mul_add(mul_add(mul_add(high, square, -17.0F / 315), square, 2.0F / 15), square, -1.0F / 3);
+  return if_less(square, 0.25F, mul_add(series * square, x, x), mul_add(sigmoid(2.0F * x), 2.0F, -1.0F));
+}
+
+/// The soft cap's slope, from its result as a share of the cap. A masked score of −∞ gets 0.
+LOCKSTEP_ELEMENT Real soft_cap_slope(Real share) { return if_less(share, -1.0F, 0.0F, mul_add(-share, share, 1.0F)); }
+
 LOCKSTEP_ELEMENT Real relu(Real x) { return if_less(x, 0.0F, 0.0F, x); }  // NaN stays NaN
 LOCKSTEP_ELEMENT Real squared_relu(Real x) { return relu(x) * relu(x); }
 LOCKSTEP_ELEMENT Real squared_relu_slope(Real x) { return 2.0F * relu(x); }
@@ -37,6 +64,32 @@ LOCKSTEP_ELEMENT Real swiglu(Real gate, Real up) { return gate * sigmoid(gate) *
 LOCKSTEP_ELEMENT RealPair swiglu_gradients(Real gate, Real up, Real d_out) {
   const Real open = sigmoid(gate);
   return {d_out * up * open * mul_add(gate, 1.0F - open, 1.0F), d_out * gate * open};
+}
+
+LOCKSTEP_ELEMENT Real geglu(Real gate, Real up) { return gelu(gate) * up; }
+
+LOCKSTEP_ELEMENT RealPair geglu_gradients(Real gate, Real up, Real d_out) {
+  return {d_out * up * gelu_slope(gate), d_out * gelu(gate)};
+}
+
+// Each activation by its kind, which is the same for all of an op's elements.
+
+LOCKSTEP_ELEMENT Real ungated(ops::ActivationKind kind, Real x) {
+  if (kind == ops::ActivationKind::gelu) return gelu(x);
+  return kind == ops::ActivationKind::exact_gelu ? exact_gelu(x) : squared_relu(x);
+}
+
+LOCKSTEP_ELEMENT Real ungated_slope(ops::ActivationKind kind, Real x) {
+  if (kind == ops::ActivationKind::gelu) return gelu_slope(x);
+  return kind == ops::ActivationKind::exact_gelu ? exact_gelu_slope(x) : squared_relu_slope(x);
+}
+
+LOCKSTEP_ELEMENT Real gated(ops::ActivationKind kind, Real gate, Real up) {
+  return kind == ops::ActivationKind::swiglu ? swiglu(gate, up) : geglu(gate, up);
+}
+
+LOCKSTEP_ELEMENT RealPair gated_gradients(ops::ActivationKind kind, Real gate, Real up, Real d_out) {
+  return kind == ops::ActivationKind::swiglu ? swiglu_gradients(gate, up, d_out) : geglu_gradients(gate, up, d_out);
 }
 
 LOCKSTEP_ELEMENT RealPair rotate(RealPair x, Real cosine, Real sine) {

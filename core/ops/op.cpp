@@ -115,8 +115,7 @@ class Checker {
 
   void operator()(const Activation& op) const {
     real("in", op.in);
-    holds(op.kind != ActivationKind::swiglu || op.in.cols() % 2 == 0,
-          "for SwiGLU, in must have an even number of columns");
+    holds(!is_gated(op.kind) || op.in.cols() % 2 == 0, "with a gate, in must have an even number of columns");
     const Tensor result = op.in.slice_cols(0, op.width());
     if (op.out || !op.cast) like("out", op.out, result);
     fp8_cast(op.cast, result);
@@ -127,19 +126,26 @@ class Checker {
     if (op.d_in || !op.cast) like("d_in", op.d_in, op.in);
     if (op.d_bias) is("d_bias", op.d_bias, DType::fp32, 1, op.in.cols());
     fp8_cast(op.cast, op.in);
-    holds(!op.cast.has_copies() || op.kind != ActivationKind::swiglu || op.d_out.cols() % kFp8Multiple == 0,
-          "to cast SwiGLU's gradient, each half must be a multiple of 16 wide");
+    holds(!op.cast.has_copies() || !is_gated(op.kind) || op.d_out.cols() % kFp8Multiple == 0,
+          "to cast a gated gradient, each half must be a multiple of 16 wide");
+  }
+
+  void operator()(const SoftCap& op) const {
+    real("in", op.in);
+    if (op.d_out) like("d_out", op.d_out, op.in);
+    like("out", op.out, op.in);
+    holds(op.cap > 0, "the cap must be positive");
   }
 
   void operator()(const RotaryTable& op) const {
-    like("table", op.table, op.table, DType::fp32);
-    holds(op.table.cols() % 2 == 0, "the table must have an even number of columns");
+    rotary_table(op.table);
+    is("frequencies", op.frequencies, DType::fp64, 1, op.table.cols() / 2);
   }
 
   void operator()(const Rotary& op) const {
     real("x", op.x);
     is("positions", op.positions, DType::int32, 1, op.x.rows());
-    (*this)(RotaryTable{op.table});
+    rotary_table(op.table);
     holds(op.head_size > 0 && op.x.cols() % op.head_size == 0, "x must hold whole heads");
     holds(op.table.cols() <= op.head_size, "the table is wider than a head");
   }
@@ -305,6 +311,11 @@ class Checker {
     if (cast.has_copies()) is("cast.scale", cast.scale, DType::fp32, 1, 1);
     if (cast.amax) is("cast.amax", cast.amax, DType::fp32, 1, 1);
   }
+  void rotary_table(const Tensor& table) const {
+    like("table", table, table, DType::fp32);
+    holds(table.cols() % 2 == 0, "the table must have an even number of columns");
+  }
+
   void norm_inputs(const Tensor& x, const Tensor& gain, const Tensor& stats) const {
     real("x", x);
     is("gain", gain, x.dtype(), 1, x.cols());

@@ -26,8 +26,8 @@ namespace lockstep {
 
 using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize, ops::Checksum, ops::Summarize,
                         ops::Matmul, ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm,
-                        ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::RotaryTable, ops::Rotary,
-                        ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
+                        ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::SoftCap, ops::RotaryTable,
+                        ops::Rotary, ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
                         ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW, ops::AddRows,
                         ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8>;
 

@@ -38,7 +38,7 @@ enum class NormKind : std::uint8_t { layernorm, rmsnorm };
 
 /// LayerNorm or RMSNorm, row by row. RMSNorm takes the mean as 0.
 ///   rstd = 1 / √(mean((x − mean)²) + epsilon)
-///   out  = (x − mean) × rstd × gain + bias
+///   out  = (x − mean) × rstd × (gain + gain_offset) + bias
 ///
 /// If `add` is given, that residual add runs first, in the same kernel, and writes x. The norm reads x as rounded to
 /// its type, so recomputing it without `add` gives the same bits.
@@ -53,10 +53,11 @@ struct Norm {
   Tensor stats;        ///< fp32 [T, 2], overwritten: each row's mean and rstd, for the backward pass
   float epsilon = 0;
   Fp8Cast cast;  ///< optional: FP8 copies of `out`
+  float gain_offset = 0;
   bool operator==(const Norm&) const = default;
 };
 
-/// Norm's backward pass. With x̂ = (x − mean) × rstd and g = d_out × gain, and means taken along each row:
+/// Norm's backward pass. With x̂ = (x − mean) × rstd and g = d_out × (gain + gain_offset), and row-wise means:
 ///   d_x = (g − mean(g) − x̂ × mean(g × x̂)) × rstd + d_residual
 /// RMSNorm has no mean(g) term. `d_x` may alias `d_out`.
 struct NormBackward {
@@ -73,6 +74,7 @@ struct NormBackward {
   /// An optional SumRows, fused into the same kernel. Its `in` has x's shape and must not be d_x. It serves the bias
   /// before a residual add, whose gradient is the sum of `d_residual`'s rows and so costs no read of its own.
   SumRows sum;
+  float gain_offset = 0;
   bool operator==(const NormBackward&) const = default;
 };
 

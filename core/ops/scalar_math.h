@@ -8,18 +8,6 @@
 
 namespace lockstep::ops {
 
-/// RoPE's angle for channel pair number `pair` of `pairs` at this position.
-LOCKSTEP_PORTABLE inline portable::CosSin rotary_angle(int64_t position, int64_t pair, int64_t pairs, double base,
-                                                       const RotaryScaling& scaling) {
-  // The frequency is in turns for each position.
-  const double frequency =
-      portable::pow(base, -static_cast<double>(pair) / static_cast<double>(pairs)) / 6.283185307179586;
-  const double turns = frequency * static_cast<double>(scaling.original_length);
-  const double kept = fmin(fmax((turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns), 0.0), 1.0);
-  const double slowed = frequency / scaling.factor;
-  return portable::cos_sin_of_turns(static_cast<double>(position) * (slowed + kept * (frequency - slowed)));
-}
-
 /// log₂ of the scale for FP8 current scaling, from the fp32 bits of the amax and of the format's largest value.
 /// Subtracting the bits borrows from the exponent exactly when the amax has the larger fraction, which rounds down.
 LOCKSTEP_PORTABLE inline int current_scale_exponent(int32_t amax_bits, int32_t largest_bits) {

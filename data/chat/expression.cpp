@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <initializer_list>
+#include <utility>
 
 #include "data/chat/operations.h"
 
@@ -34,6 +35,7 @@ class ArgumentList {
     read_items(tokens, ")", [&] {
       std::string name = tokens.sees("=", 1) ? tokens.take_word() : "";
       if (!name.empty()) tokens.expect("=");
+      if (name.empty() && tokens.accept("**")) name = "**";
       arguments_.emplace_back(std::move(name), parse_expression(tokens));
     });
   }
@@ -41,8 +43,14 @@ class ArgumentList {
   Arguments operator()(Scope& scope) const {
     Arguments values;
     for (const auto& [name, expression] : arguments_) {
-      (name.empty() ? values.positional.emplace_back() : values.named.emplace_back(name, Value()).second) =
-          scope.charged(expression(scope));
+      const Value value = scope.charged(expression(scope));
+      if (name.empty()) {
+        values.positional.push_back(value);
+      } else if (name == "**") {
+        values.named.insert(values.named.end(), value.as_fields().begin(), value.as_fields().end());
+      } else {
+        values.named.emplace_back(name, value);
+      }
     }
     return values;
   }
@@ -84,8 +92,23 @@ Expression parse_word(Tokens& tokens) {
   if (name == "none" || name == "None") return constant(Value::none());
   if (!tokens.sees("(")) return [name = std::move(name)](Scope& scope) { return scope.find(name); };
   return [name = std::move(name), arguments = ArgumentList(tokens)](Scope& scope) {
-    return scope.charged(call_function(name, arguments(scope)));
+    return scope.charged(scope.call(name, arguments(scope)));
   };
+}
+
+template <class Number>
+Number number_from(const std::string& digits, const Tokens& tokens) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || *end != '\0')
+    tokens.reject(fmt::format("{} is no decimal fraction or 32-bit integer", digits));
+  return number;
+}
+
+Value parse_number(Tokens& tokens) {
+  const std::string whole = tokens.take().text;
+  if (!tokens.accept(".")) return Value::integer(number_from<int32_t>(whole, tokens));
+  return Value::real(number_from<double>(whole + "." + tokens.take().text, tokens));
 }
 
 Expression parse_primary(Tokens& tokens) {
@@ -95,16 +118,11 @@ Expression parse_primary(Tokens& tokens) {
     while (tokens.peek().kind == Kind::string) text += tokens.take().text;
     return constant(Value::string(std::move(text)));
   }
-  if (tokens.peek().kind == Kind::integer) {
-    const std::string digits = tokens.take().text;
-    int32_t number = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (error != std::errc() || *end != '\0' || tokens.sees(".")) tokens.reject("only 32-bit integers are supported");
-    return constant(Value::integer(number));
-  }
+  if (tokens.peek().kind == Kind::integer) return constant(parse_number(tokens));
   if (tokens.accept("[")) return parse_list(tokens, "]", {});
   if (tokens.accept("{")) return parse_mapping(tokens);
   if (!tokens.accept("(")) tokens.reject(fmt::format("expected a value, but found '{}'", tokens.peek().text));
+  if (tokens.accept(")")) return constant(Value::list({}));
   Expression inner = parse_expression(tokens);
   if (tokens.accept(",")) return parse_list(tokens, ")", {std::move(inner)});
   tokens.expect(")");
@@ -137,6 +155,14 @@ Expression parse_subscript(Tokens& tokens, Expression target) {
 }
 
 Expression parse_member(Tokens& tokens, Expression target) {
+  if (tokens.peek().kind == Kind::integer) {  // `messages.0`
+    int32_t index = 0;
+    const std::string digits = tokens.take().text;
+    std::from_chars(digits.data(), digits.data() + digits.size(), index);
+    return [target = std::move(target), index](Scope& scope) {
+      return subscript(charged_if_string(scope, target(scope)), Value::integer(index));
+    };
+  }
   std::string name = tokens.take_word();
   if (!tokens.sees("(")) {
     return [target = std::move(target), key = Value::string(std::move(name))](Scope& scope) {
@@ -150,7 +176,9 @@ Expression parse_member(Tokens& tokens, Expression target) {
 
 Expression parse_postfix(Tokens& tokens) {
   if (tokens.accept("-")) {
-    return [operand = parse_postfix(tokens)](Scope& scope) { return Value::integer(-operand(scope).as_integer()); };
+    return [operand = parse_postfix(tokens)](Scope& scope) {
+      return apply_operator("-", Value::integer(0), operand(scope));
+    };
   }
   Expression result = parse_primary(tokens);
   while (tokens.sees(".") || tokens.sees("[")) {
@@ -170,6 +198,13 @@ Expression parse_filter(Tokens& tokens, Expression input) {
 Expression parse_test(Tokens& tokens, Expression input) {
   const bool wanted = !tokens.accept("not");
   std::string name = tokens.take_word();
+  // A test's one argument needs no brackets, as in `is sameas false`.
+  const bool takes_one = name == "sameas" || name == "equalto" || name == "eq" || name == "ne" || name == "in";
+  if (takes_one && !tokens.sees("(")) {
+    return [input = std::move(input), name = std::move(name), other = parse_postfix(tokens), wanted](Scope& scope) {
+      return Value::boolean(passes_test(name, scope.charged(input(scope)), {scope.charged(other(scope))}) == wanted);
+    };
+  }
   return [input = std::move(input), name = std::move(name), arguments = ArgumentList(tokens), wanted](Scope& scope) {
     return Value::boolean(passes_test(name, input(scope), arguments(scope).positional) == wanted);
   };
@@ -208,16 +243,21 @@ Expression parse_product(Tokens& tokens) { return parse_chain(tokens, {"*", "/",
 Expression parse_concatenation(Tokens& tokens) { return parse_chain(tokens, {"~"}, parse_product); }
 Expression parse_sum(Tokens& tokens) { return parse_chain(tokens, {"+", "-"}, parse_concatenation); }
 
-/// Parses at most one comparison, so a chain such as `a < b < c` is refused at its second operator.
+/// `a < b < c` means `a < b and b < c`.
 Expression parse_comparison(Tokens& tokens) {
   Expression left = parse_sum(tokens);
-  if (!sees_any(tokens, {"==", "!=", "<", "<=", ">", ">=", "in", "not"})) return left;
-  std::string symbol = tokens.take().text;
-  if (symbol == "not") {
-    tokens.expect("in");
-    symbol = "not in";
+  Expression chain;
+  while (sees_any(tokens, {"==", "!=", "<", "<=", ">", ">=", "in", "not"})) {
+    std::string symbol = tokens.take().text;
+    if (symbol == "not") {
+      tokens.expect("in");
+      symbol = "not in";
+    }
+    const Expression right = parse_sum(tokens);
+    Expression link = binary(std::move(symbol), std::exchange(left, right), right);
+    chain = chain ? binary("and", std::move(chain), std::move(link)) : std::move(link);
   }
-  return binary(std::move(symbol), std::move(left), parse_sum(tokens));
+  return chain ? chain : left;
 }
 
 Expression parse_negation(Tokens& tokens) {

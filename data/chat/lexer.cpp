@@ -129,6 +129,10 @@ class Lexer {
       text += kMeanings[known];
       return;
     }
+    if (letter.find_first_of("\n01234567NUabfuvx") == std::string_view::npos) {  // Python keeps an unknown escape
+      text.append("\\").append(letter);
+      return;
+    }
     const std::string_view digits = take(letter == "u" ? 4 : letter == "x" ? 2 : 0);
     uint32_t code = 0;
     if (digits.empty() || std::from_chars(digits.begin(), digits.end(), code, 16).ptr != digits.end() ||

@@ -1,5 +1,6 @@
 // Jinja's binary operators, subscripts and slices, as declared in data/chat/operations.h.
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "data/chat/operations.h"
@@ -11,14 +12,23 @@ using Type = Value::Type;
 
 Value add(const Value& left, const Value& right) {
   if (left.is(Type::string)) return Value::string(left.as_string() + right.as_string());
-  if (!left.is(Type::list)) return Value::integer(left.as_integer() + right.as_integer());
   List items = left.as_list();
   items.insert(items.end(), right.as_list().begin(), right.as_list().end());
   return Value::list(std::move(items));
 }
 
+Value repeat(const std::string& text, int64_t count) {
+  constexpr int64_t kLongest = 65536;
+  if (count > kLongest / std::max<int64_t>(std::ssize(text), 1))
+    refuse("a repeated string is limited to {} bytes", kLongest);
+  std::string whole;
+  for (int64_t i = 0; i < count; ++i) whole += text;
+  return Value::string(std::move(whole));
+}
+
 bool contains(const Value& whole, const Value& part) {
   if (whole.is(Type::string)) return find_text(whole.as_string(), part.as_string()) != std::string::npos;
+  if (whole.is(Type::mapping)) return !subscript(whole, part).is(Type::undefined);
   const List items = whole.items();
   return std::ranges::find(items, part) != items.end();
 }
@@ -29,28 +39,40 @@ int64_t floor_divide(int64_t value, int64_t divisor) {
   return value / divisor - static_cast<int64_t>(value % divisor != 0 && (value < 0) != (divisor < 0));
 }
 
-}  // namespace
-
-Value apply_operator(std::string_view symbol, const Value& left, const Value& right) {
-  if (symbol == "+") return add(left, right);
-  if (symbol == "~") return Value::string(left.text() + right.text());
-  if (symbol == "==" || symbol == "!=") return Value::boolean((left == right) == (symbol == "=="));
-  if (symbol == "in" || symbol == "not in") return Value::boolean(contains(right, left) == (symbol == "in"));
-  const int64_t a = left.as_integer();
-  const int64_t b = right.as_integer();
+Value integer_arithmetic(std::string_view symbol, int64_t a, int64_t b) {
+  if (!std::in_range<int32_t>(a) || !std::in_range<int32_t>(b)) refuse("arithmetic is limited to integers of 32 bits");
+  if (symbol == "+") return Value::integer(a + b);
   if (symbol == "-") return Value::integer(a - b);
   if (symbol == "*") return Value::integer(a * b);
   if (symbol == "//") return Value::integer(floor_divide(a, b));
   if (symbol == "%") return Value::integer(a - floor_divide(a, b) * b);
-  if (symbol == "<" || symbol == ">=") return Value::boolean((a < b) == (symbol == "<"));
-  if (symbol == ">" || symbol == "<=") return Value::boolean((a > b) == (symbol == ">"));
   refuse("the operator '{}' is not supported", symbol);
 }
 
+}  // namespace
+
+bool is_less(const Value& left, const Value& right) {
+  return left.is(Type::string) ? left.as_string() < right.as_string() : left.as_real() < right.as_real();
+}
+
+Value apply_operator(std::string_view symbol, const Value& left, const Value& right) {
+  if (symbol == "+" && !left.is_number()) return add(left, right);
+  if (symbol == "*" && left.is(Type::string)) return repeat(left.as_string(), right.as_integer());
+  if (symbol == "~") return Value::string(left.text() + right.text());
+  if (symbol == "==" || symbol == "!=") return Value::boolean((left == right) == (symbol == "=="));
+  if (symbol == "in" || symbol == "not in") return Value::boolean(contains(right, left) == (symbol == "in"));
+  if (symbol == "<" || symbol == ">=") return Value::boolean(is_less(left, right) == (symbol == "<"));
+  if (symbol == ">" || symbol == "<=") return Value::boolean(is_less(right, left) == (symbol == ">"));
+  return integer_arithmetic(symbol, left.as_integer(), right.as_integer());
+}
+
 Value subscript(const Value& value, const Value& key) {
-  if (value.is(Type::none)) return {};
+  // As in Jinja, a key that a value cannot have gives an undefined value, and only an undefined value has no keys at
+  // all.
+  const bool has_fields = value.is(Type::mapping) || value.is(Type::name_space) || value.is(Type::undefined);
+  if (has_fields) return key.is(Type::string) ? value.field(key.as_string()) : Value();
+  if (!key.is(Type::integer) || (!value.is(Type::string) && !value.is(Type::list))) return {};
   if (value.is(Type::string)) return subscript(Value::list(value.items()), key);
-  if (!value.is(Type::list)) return value.field(key.as_string());
   const List& items = value.as_list();
   const int64_t index = key.as_integer() + (key.as_integer() < 0 ? std::ssize(items) : 0);
   return index >= 0 && index < std::ssize(items) ? items[index] : Value();
@@ -59,7 +81,7 @@ Value subscript(const Value& value, const Value& key) {
 Value slice(const Value& value, const Value& begin, const Value& end, const Value& step) {
   const List items = value.is(Type::string) ? value.items() : value.as_list();
   const int64_t size = std::ssize(items);
-  const int64_t stride = step.is(Type::none) ? 1 : step.as_integer();
+  const int64_t stride = step.is(Type::none) ? 1 : std::clamp(step.as_integer(), -size - 1, size + 1);
   if (stride == 0) refuse("a slice's step is zero");
   const int64_t lowest = stride > 0 ? 0 : -1;
   const int64_t highest = lowest + size;

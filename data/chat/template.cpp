@@ -30,6 +30,7 @@ struct Loop {
   Expression source;
   Expression condition;  ///< the filter in `for x in items if condition`; empty if there is none
   Statement body;
+  Statement otherwise;  ///< the `else` block, for a loop without items; empty if there is none
 
   void bind(Scope& scope, const Value& item) const {
     scope.charge(64);
@@ -49,6 +50,7 @@ struct Loop {
         });
       });
     }
+    if (items.empty() && otherwise) return otherwise(scope, output);
     Flow flow = Flow::onward;
     for (int64_t index = 0; index < std::ssize(items) && flow != Flow::end_loop; ++index) {
       scope.in_frame([&] {
@@ -58,6 +60,29 @@ struct Loop {
       });
     }
     return Flow::onward;
+  }
+};
+
+struct MacroDefinition {
+  std::string name;
+  std::vector<std::pair<std::string, Expression>> parameters;  ///< each with its default, which may be empty
+  Statement body;
+
+  Value operator()(Scope& scope, const Arguments& arguments) const {
+    const auto is_known = [&](const auto& argument) {
+      return std::ranges::count(parameters, argument.first, &std::pair<std::string, Expression>::first) > 0;
+    };
+    if (arguments.positional.size() > parameters.size() || !std::ranges::all_of(arguments.named, is_known))
+      refuse("the macro '{}' does not take these arguments", name);
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const auto& [parameter, otherwise] = parameters[i];
+      const bool is_given = i < arguments.positional.size() ||
+                            std::ranges::count(arguments.named, parameter, &Fields::value_type::first) > 0;
+      scope.assign(parameter, is_given || !otherwise ? arguments.find(i, parameter) : otherwise(scope));
+    }
+    std::string output;
+    body(scope, output);
+    return Value::string(std::move(output));
   }
 };
 
@@ -131,6 +156,7 @@ class Parser {
     if (word == "if") return parse_if();
     if (word == "for") return parse_for();
     if (word == "set") return parse_set();
+    if (word == "macro") return parse_macro();
     if (word == "generation") return parse_generation();
     if ((word != "break" && word != "continue") || loops_ == 0) {
       tokens_.reject(fmt::format("the statement '{}' is not supported", word));
@@ -165,6 +191,7 @@ class Parser {
     ++loops_;
     loop.body = parse_body();
     --loops_;
+    if (accept_tag("else")) loop.otherwise = parse_body();
     expect_tag("endfor");
     return loop;
   }
@@ -172,23 +199,47 @@ class Parser {
   Statement parse_set() {
     std::string name = tokens_.take_word();
     std::string field = tokens_.accept(".") ? tokens_.take_word() : "";
-    tokens_.expect("=");
-    return [name = std::move(name), field = std::move(field), value = parse_expression(tokens_)](Scope& scope,
-                                                                                                 std::string&) {
+    Expression value = tokens_.accept("=") ? parse_expression(tokens_) : text_of(parse_closed_body("endset"));
+    return [name = std::move(name), field = std::move(field), value = std::move(value)](Scope& scope, std::string&) {
       field.empty() ? scope.assign(name, value(scope)) : scope.find(name).assign_field(field, value(scope));
       return Flow::onward;
     };
   }
 
-  /// Parses transformers' `{% generation %}` block, which marks a response and adds no text of its own.
-  Statement parse_generation() {
+  Statement parse_macro() {
+    MacroDefinition definition{tokens_.take_word()};
+    tokens_.expect("(");
+    while (!tokens_.accept(")")) {
+      std::string parameter = tokens_.take_word();
+      definition.parameters.emplace_back(std::move(parameter),
+                                         tokens_.accept("=") ? parse_expression(tokens_) : nullptr);
+      if (!tokens_.sees(")")) tokens_.expect(",");
+    }
+    definition.body = parse_closed_body("endmacro");
+    return [name = definition.name, macro = Scope::Macro(definition)](Scope& scope, std::string& /*output*/) {
+      scope.define(name, macro);
+      return Flow::onward;
+    };
+  }
+
+  /// Parses transformers' `{% generation %}` block, which adds no text of its own.
+  Statement parse_generation() { return write(text_of(parse_closed_body("endgeneration"))); }
+
+  /// Parses a block up to the tag `end`. No `break` or `continue` leaves it.
+  Statement parse_closed_body(std::string_view end) {
     const int loops = std::exchange(loops_, 0);
     Statement body = parse_body();
     loops_ = loops;
-    expect_tag("endgeneration");
-    return [body = std::move(body)](Scope& scope, std::string& output) {
+    expect_tag(end);
+    return body;
+  }
+
+  /// What a block writes, in a scope of its own.
+  static Expression text_of(Statement body) {
+    return [body = std::move(body)](Scope& scope) {
+      std::string output;
       scope.in_frame([&] { body(scope, output); });
-      return Flow::onward;
+      return Value::string(std::move(output));
     };
   }
 

@@ -6,18 +6,14 @@
 
 #include "core/error.h"
 #include "core/io/utf8.h"
+#include "data/chat/notation.h"
 
 namespace lockstep::jinja {
 namespace {
 
-constexpr int kDeepestValue = 16;
+constexpr int kDeepestValue = 64;
 
 }  // namespace
-
-Value Value::integer(int64_t value) {
-  if (!std::in_range<int32_t>(value)) refuse("integers are limited to 32 bits");
-  return {Type::integer, value};
-}
 
 Value Value::string(std::string text) {
   Value value(Type::string, std::make_shared<const std::string>(std::move(text)));
@@ -54,8 +50,9 @@ void Value::count_member(const Value& member) {
 }
 
 std::string_view Value::type_name() const {
-  constexpr std::array<std::string_view, 8> kNames = {"an undefined value", "none",   "a boolean", "an integer",
-                                                      "a string",           "a list", "a mapping", "a namespace"};
+  constexpr std::array<std::string_view, 10> kNames = {"an undefined value", "none",      "a boolean", "an integer",
+                                                       "a fraction",         "a string",  "a list",    "a mapping",
+                                                       "a namespace",        "a function"};
   return kNames.at(static_cast<size_t>(type_));
 }
 
@@ -64,9 +61,11 @@ void Value::expect(bool is_right, std::string_view wanted) const {
 }
 
 int64_t Value::as_integer() const {
-  expect(is_number(), "an integer");
+  expect(is(Type::integer) || is(Type::boolean), "an integer");
   return std::get<int64_t>(data_);
 }
+
+double Value::as_real() const { return is(Type::real) ? std::get<double>(data_) : static_cast<double>(as_integer()); }
 
 const std::string& Value::as_string() const {
   expect(is(Type::string), "a string");
@@ -92,23 +91,21 @@ void Value::assign_field(const std::string& name, const Value& value) const {
   expect(is(Type::name_space), "a namespace");
   Value().count_member(value);
   Fields& fields = *std::get<std::shared_ptr<Fields>>(data_);
-  std::erase_if(fields, [&](const auto& field) { return field.first == name; });
-  fields.emplace_back(name, value);
+  const auto known = std::ranges::find(fields, name, &Fields::value_type::first);
+  (known != fields.end() ? *known : fields.emplace_back(name, Value())).second = value;
 }
 
 bool Value::is_true() const {
-  if (is_number()) return as_integer() != 0;
+  if (is_number()) return as_real() != 0;
   if (is(Type::string)) return !as_string().empty();
   if (is(Type::list)) return !as_list().empty();
   if (is(Type::mapping)) return !as_fields().empty();
-  return is(Type::name_space);
+  return is(Type::name_space) || is(Type::function);
 }
 
 std::string Value::text() const {
   if (is(Type::undefined)) return "";
-  if (is(Type::none)) return "None";
-  if (is(Type::boolean)) return is_true() ? "True" : "False";
-  return is(Type::integer) ? std::to_string(as_integer()) : as_string();
+  return is(Type::string) ? as_string() : python_repr(*this);
 }
 
 List Value::items() const {
@@ -126,7 +123,8 @@ List Value::items() const {
 }
 
 bool Value::operator==(const Value& other) const {
-  if (is_number() && other.is_number()) return as_integer() == other.as_integer();
+  if (is_number() && other.is_number())
+    return is(Type::real) || other.is(Type::real) ? as_real() == other.as_real() : as_integer() == other.as_integer();
   if (type_ != other.type_) return false;
   if (is(Type::string)) return as_string() == other.as_string();
   if (is(Type::list)) return as_list() == other.as_list();

@@ -18,13 +18,26 @@ using Fields = std::vector<std::pair<std::string, Value>>;
 /// reference cycles. The `as_` accessors refuse a value of another type.
 class Value {
  public:
-  enum class Type : std::uint8_t { undefined, none, boolean, integer, string, list, mapping, name_space };
+  enum class Type : std::uint8_t {
+    undefined,
+    none,
+    boolean,
+    integer,
+    real,
+    string,
+    list,
+    mapping,
+    name_space,
+    function
+  };
 
   Value() = default;
   static Value none() { return {Type::none, {}}; }
   static Value boolean(bool value) { return {Type::boolean, int64_t{value}}; }
-  /// Refuses an integer that does not fit 32 bits, so that no arithmetic overflows.
-  static Value integer(int64_t value);
+  static Value integer(int64_t value) { return {Type::integer, value}; }
+  static Value real(double value) { return {Type::real, value}; }
+  /// What the name of a function or a macro evaluates to. It can only be tested.
+  static Value function() { return {Type::function, {}}; }
   static Value string(std::string text);
   static Value list(List items);
   static Value mapping(Fields fields);
@@ -32,12 +45,13 @@ class Value {
 
   Type type() const { return type_; }
   bool is(Type type) const { return type_ == type; }
-  bool is_number() const { return is(Type::boolean) || is(Type::integer); }
+  bool is_number() const { return is(Type::boolean) || is(Type::integer) || is(Type::real); }
   std::string_view type_name() const;
   /// Roughly the value's size in bytes if nothing were shared. It bounds the work of any one operation on the value.
   int64_t weight() const { return weight_; }
 
   int64_t as_integer() const;
+  double as_real() const;
   const std::string& as_string() const;
   const List& as_list() const;
   /// The fields of a mapping or a namespace.
@@ -47,15 +61,15 @@ class Value {
   void assign_field(const std::string& name, const Value& value) const;
 
   bool is_true() const;
-  /// What `{{ value }}` writes. Lists and mappings are refused.
+  /// What `{{ value }}` writes, which is Python's `str`.
   std::string text() const;
   /// What a `for` loop iterates over: a list's items, a mapping's keys or a string's characters.
   List items() const;
   bool operator==(const Value& other) const;
 
  private:
-  using Data =
-      std::variant<int64_t, std::shared_ptr<const std::string>, std::shared_ptr<const List>, std::shared_ptr<Fields>>;
+  using Data = std::variant<int64_t, double, std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+                            std::shared_ptr<Fields>>;
 
   Value(Type type, Data data) : type_(type), data_(std::move(data)) {}
   void expect(bool is_right, std::string_view wanted) const;

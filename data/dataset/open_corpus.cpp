@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/io/checksum.h"
 #include "core/memory.h"
+#include "core/system/file.h"
 #include "data/dataset/indexed_corpus.h"
 #include "data/dataset/indexed_format.h"
 #include "data/ingest/input_files.h"
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kLargestTextFile = kGiB;
 constexpr int kMostThreads = 8;  ///< capped, because every rank on the host tokenizes at the same time
 
-/// A text or JSONL file, tokenized into memory. `Id` is an integer type wide enough for the tokenizer's vocabulary.
+/// Files of text or records, tokenized into memory. `Id` is an integer type wide enough for the tokenizer's vocabulary.
 template <class Id>
 class TextCorpus : public Corpus, private DocumentSink {
  public:
@@ -30,12 +31,19 @@ class TextCorpus : public Corpus, private DocumentSink {
           "Run `lockstep prepare` on it first",
           path, format_bytes(kLargestTextFile));
     };
-    const auto bytes = static_cast<int64_t>(fs::file_size(path));
+    const InputFiles inputs = list_input_files(std::array{path});
+    int64_t bytes = 0;
+    for (const fs::path& file : inputs.files) {
+      if (file.extension() == ".bin" || file.extension() == ".idx")
+        refuse("{} matches {}; list prepared datasets one by one, as a blend", path, file.string());
+      bytes += InputFile(plain_file(file)).size();
+    }
     check_size(bytes);
     ids_.reserve(tokenizer()->takes_any_bytes() ? bytes + 1 : bytes / 3);
-    counts_ =
-        tokenize_files(std::array{fs::path(path)}, format, *tokenizer(), std::min(tokenizing_threads(), kMostThreads),
-                       *this, [&](const ReadProgress& progress) { check_size(progress.text_bytes); });
+    counts_ = tokenize_files(inputs.files, format, *tokenizer(), std::min(tokenizing_threads(), kMostThreads), *this,
+                             [&](const ReadProgress& progress) { check_size(progress.text_bytes); });
+    counts_.passed_over = inputs.passed_over;
+    counts_.held_out = inputs.held_out;
   }
 
   int64_t documents() const override { return std::ssize(starts_) - 1; }
@@ -108,17 +116,18 @@ std::string prefix_of(const std::string& path) {
 
 }  // namespace
 
-CorpusKind kind_of_corpus(const std::string& path) {
+bool is_prepared(const std::string& path) {
   const std::string prefix = prefix_of(path);
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (prefix == path && fs::is_regular_file(status)) return is_jsonl(path) ? CorpusKind::jsonl : CorpusKind::text;
-  if (is_there(indexed_format::index_path(prefix))) return CorpusKind::indexed;
+  if (prefix == path && fs::is_regular_file(status)) return false;
+  if (is_there(indexed_format::index_path(prefix))) return true;
   if (is_there(indexed_format::tokens_path(prefix))) {
     refuse("{} is there, but its index {} is not", indexed_format::tokens_path(prefix),
            indexed_format::index_path(prefix));
   }
-  if (fs::exists(status)) refuse("{} is not a plain file: name a text file, or a dataset's prefix", path);
+  if (fs::is_directory(status) || is_pattern(path)) return false;
+  if (fs::exists(status)) refuse("{} is not a plain file: name a file or a folder, or `lockstep prepare` it", path);
   if (error != std::errc::no_such_file_or_directory) refuse("cannot read {}: {}", path, error.message());
   refuse("there is no file {} and no dataset {}{}; `lockstep prepare` makes one", path,
          indexed_format::index_path(prefix), fs::path(path).is_relative() ? " in " + fs::current_path().string() : "");
@@ -126,7 +135,7 @@ CorpusKind kind_of_corpus(const std::string& path) {
 
 std::unique_ptr<Corpus> open_corpus(const std::string& path, const DocumentFormat& format,
                                     std::shared_ptr<const Tokenizer> for_text) {
-  if (kind_of_corpus(path) == CorpusKind::indexed) return open_indexed_corpus(prefix_of(path));
+  if (is_prepared(path)) return open_indexed_corpus(prefix_of(path));
   if (!for_text) for_text = make_tokenizer("bytes");
   if (indexed_format::id_type_for(for_text->vocab_size()) == indexed_format::IdType::uint16)
     return std::make_unique<TextCorpus<uint16_t>>(path, format, std::move(for_text));

@@ -7,7 +7,10 @@
 #include "core/io/text_reader.h"
 #include "core/io/utf8.h"
 #include "core/memory.h"
-#include "data/ingest/input_files.h"
+#include "core/system/file.h"
+#include "core/system/module.h"
+#include "data/ingest/json_array.h"
+#include "data/ingest/table_reader.h"
 
 namespace lockstep {
 namespace {
@@ -45,17 +48,58 @@ class Utf8Check {
 constexpr std::string_view kReadAsText =
     ". The file is taken for JSON by its first bytes; `lockstep prepare --format text` reads it as text";
 
-bool holds_jsonl(const std::filesystem::path& path, const DocumentFormat& format,
-                 FunctionRef<std::string()> first_block) {
-  if (format.file_format != FileFormat::detect) return format.file_format == FileFormat::jsonl;
-  return is_jsonl(path) ||
+bool holds_json(const std::filesystem::path& path, const DocumentFormat& format,
+                FunctionRef<std::string()> first_block) {
+  if (format.file_format != FileFormat::detect) return format.file_format != FileFormat::text;
+  return format_by_name(path) == FileFormat::jsonl ||
          (format.reading != kFirstReading && (path.stem().extension() == ".jsonl" || begins_like_json(first_block())));
+}
+
+/// Parquet or Arrow, if the file is to be read as one; else `detect`. It takes nothing from a pipe.
+FileFormat table_format_of(const std::filesystem::path& path, const DocumentFormat& format) {
+  if (format.file_format != FileFormat::detect)
+    return is_table(format.file_format) ? format.file_format : FileFormat::detect;
+  std::error_code ignored;
+  const FileFormat by_start = std::filesystem::is_regular_file(path, ignored)
+                                  ? table_format_by_start(InputFile(path).read(8))
+                                  : FileFormat::detect;
+  return by_start == FileFormat::detect && is_table(format_by_name(path)) ? format_by_name(path) : by_start;
+}
+
+std::unique_ptr<TableReader> open_table(const Source& source) {
+  const std::string_view title = title_of(source.format);
+  InputFile file(source.path);
+  if (!std::filesystem::is_regular_file(source.path))
+    refuse("{} is a pipe, and {} is read only from a file; save it first", source.path, title);
+  const std::string start = file.read(32);
+  if (start.starts_with("version https://git-lfs"))
+    refuse("{} is only Git LFS's pointer to a {} file; `git lfs pull` fetches that", source.path, title);
+  const ArrowModule* arrow = nullptr;
+  try {
+    arrow = &load_module<ArrowModule>();
+  } catch (const std::runtime_error& error) {
+    refuse("{} is {}, which takes Apache Arrow's library: {}. Run tools/get-arrow, and build again", source.path, title,
+           error.what());
+  }
+  try {
+    return (source.format == FileFormat::parquet ? arrow->open_parquet : arrow->open_arrow)(source.path);
+  } catch (const std::exception& error) {
+    refuse("{} is not a whole, uncompressed {} file: {}\nIf its download was cut off, fetch it again", source.path,
+           title, error.what());
+  }
 }
 
 }  // namespace
 
-bool is_read_as_jsonl(const std::filesystem::path& path, const DocumentFormat& format) {
-  return holds_jsonl(path, format, [&] { return TextReader(path, kBlock).next(); });
+std::string Source::place_of(int64_t record) const {
+  if (record == 0) return path;
+  if (format == FileFormat::jsonl) return fmt::format("{}:{}", path, record);
+  return fmt::format("{}, {} {} {}", path, title_of(format), is_table(format) ? "row" : "item", record);
+}
+
+bool holds_records(const std::filesystem::path& path, const DocumentFormat& format) {
+  return is_table(table_format_of(path, format)) ||
+         holds_json(path, format, [&] { return TextReader(path, kBlock).next(); });
 }
 
 ChunkReader::ChunkReader(const DocumentFormat& format, const Tokenizer& tokenizer, std::function<void(Chunk)> deliver,
@@ -72,11 +116,15 @@ ChunkReader::ChunkReader(const DocumentFormat& format, const Tokenizer& tokenize
 
 bool ChunkReader::read(const std::filesystem::path& path) {
   path_ = path;
+  if (const FileFormat table = table_format_of(path, format_); is_table(table)) {
+    read_table(table);
+    return true;
+  }
   reader_ = std::make_unique<TextReader>(path_, kBlock);
   first_block_ = reader_->next();
-  const bool has_records = holds_jsonl(path, format_, [this] { return first_block_; });
-  const bool is_guessed = format_.file_format == FileFormat::detect && !is_jsonl(path);
-  has_records ? read_jsonl(is_guessed ? kReadAsText : "") : read_text();
+  const bool has_records = holds_json(path, format_, [this] { return first_block_; });
+  const bool is_guessed = format_.file_format == FileFormat::detect && format_by_name(path) != FileFormat::jsonl;
+  has_records ? read_json(is_guessed ? kReadAsText : "") : read_text();
   return has_records;
 }
 
@@ -92,29 +140,63 @@ void ChunkReader::for_each_block(FunctionRef<void(std::string_view, int64_t)> vi
   }
 }
 
-void ChunkReader::read_jsonl(std::string_view advice) {
-  Chunk chunk{.path = path_, .advice = advice};
+void ChunkReader::read_json(std::string_view advice) {
+  Chunk chunk{.source = {path_, FileFormat::jsonl}, .advice = advice};
   bool has_begun = false;
-  for_each_block([&](std::string_view block, int64_t first_line) {
-    // A JSON array is refused even if bad records are skipped, because some of its lines might pass for records.
-    if (const size_t first = block.find_first_not_of(" \t\n");
-        first != std::string_view::npos && !std::exchange(has_begun, true)) {
-      if (block[first] == '[') {
-        refuse("{}: this is a JSON array, but JSONL has one object a line; `jq -c '.[]'` converts it{}", path_, advice);
-      }
+  std::optional<JsonArraySplitter> array;
+  std::string items;
+  const auto in_the_array = [&](FunctionRef<void()> work) {
+    try {
+      work();
+    } catch (const InputError& error) {
+      refuse("{}: {}{}", path_, error.what(), advice);
     }
-    if (std::ssize(chunk.lines) + std::ssize(block.substr(0, block.find('\n'))) > kLongestRecord) {
-      refuse("{}:{}: a record is limited to {}", path_, first_line, format_bytes(kLongestRecord));
+  };
+  for_each_block([&](std::string_view block, int64_t /*first_line*/) {
+    const size_t first = block.find_first_not_of(" \t\n");
+    if (first != std::string_view::npos && !std::exchange(has_begun, true) && block[first] == '[') {
+      array.emplace();
+      chunk = {.source = {path_, FileFormat::json}, .advice = advice};
     }
+    if (array) {
+      items.clear();
+      in_the_array([&] { array->add(block, items); });
+      block = items;
+    }
+    if (std::ssize(chunk.lines) + std::ssize(block.substr(0, block.find('\n'))) > kLongestRecord)
+      refuse("{}: a record is limited to {}", chunk.source.place_of(chunk.first_line), format_bytes(kLongestRecord));
     const size_t whole = block.rfind('\n') + 1;
     if (whole > 0) {
       chunk.lines += block.substr(0, whole);
-      deliver_(std::exchange(
-          chunk, {.path = path_, .first_line = first_line + std::ranges::count(block, '\n'), .advice = advice}));
+      Chunk next{
+          .source = chunk.source, .first_line = chunk.first_line + std::ranges::count(block, '\n'), .advice = advice};
+      deliver_(std::exchange(chunk, std::move(next)));
     }
     chunk.lines += block.substr(whole);
   });
+  if (array) in_the_array([&] { array->finish(); });
   if (!chunk.lines.empty()) deliver_(std::move(chunk));
+}
+
+void ChunkReader::read_table(FileFormat format) {
+  const Source source{path_, format};
+  const std::unique_ptr<TableReader> table = open_table(source);
+  const int64_t earlier_files = progress_.file_bytes;
+  const auto size = static_cast<double>(std::filesystem::file_size(path_));
+  for (int64_t row = 1, rows = 0;; row += rows) {
+    Chunk chunk{.source = source, .first_line = row};
+    try {
+      rows = table->read(chunk.lines);
+    } catch (const std::exception& error) {
+      refuse("{}: the file is damaged here or soon after: {}\nFetch it again, or write it anew", source.place_of(row),
+             error.what());
+    }
+    if (rows == 0) return;
+    progress_.file_bytes = earlier_files + static_cast<int64_t>(table->progress() * size);
+    progress_.text_bytes += std::ssize(chunk.lines);
+    deliver_(std::move(chunk));
+    report_(progress_);
+  }
 }
 
 void ChunkReader::read_text() {
@@ -165,7 +247,7 @@ void ChunkReader::add_piece(size_t length, bool ends_document) {
 
 void ChunkReader::flush() {
   bytes_in_pieces_ = 0;
-  if (!pieces_.empty()) deliver_({path_, std::exchange(pieces_, {})});
+  if (!pieces_.empty()) deliver_({{path_}, std::exchange(pieces_, {})});
 }
 
 }  // namespace lockstep

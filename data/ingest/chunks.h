@@ -17,17 +17,26 @@ struct TextPiece {
   bool ends_document = true;
 };
 
-/// One unit of tokenizing work from one file: either `pieces` of a text file, or `lines` of a JSONL file.
-struct Chunk {
+/// The file that a chunk comes from.
+struct Source {
   std::string path;
+  FileFormat format = FileFormat::text;
+
+  /// For a message: the file, with the line, item or row of a record. Those count from 1; 0 stands for none.
+  std::string place_of(int64_t record) const;
+};
+
+/// One unit of tokenizing work from one file: either `pieces` of a text file, or records as `lines`.
+struct Chunk {
+  Source source;
   std::vector<TextPiece> pieces;
-  std::string lines;  ///< whole lines of JSONL
+  std::string lines;  ///< whole lines of JSONL, whatever the file's format
   int64_t first_line = 1;
   std::string_view advice = {};  ///< appended to the error message about a bad line
 };
 
-/// Whether ChunkReader would read the file as JSONL. It may read the file's beginning, so this is not for a pipe.
-bool is_read_as_jsonl(const std::filesystem::path& path, const DocumentFormat& format);
+/// Whether ChunkReader would read records from the file. It may read the file's beginning, so this is not for a pipe.
+bool holds_records(const std::filesystem::path& path, const DocumentFormat& format);
 
 class ChunkReader {
  public:
@@ -35,12 +44,13 @@ class ChunkReader {
   ChunkReader(const DocumentFormat& format, const Tokenizer& tokenizer, std::function<void(Chunk)> deliver,
               std::function<void(const ReadProgress&)> report);
 
-  /// Delivers all of the file's chunks. Returns whether the file was read as JSONL.
+  /// Delivers all of the file's chunks. Returns whether it held records, and not text.
   bool read(const std::filesystem::path& path);
 
  private:
   void for_each_block(FunctionRef<void(std::string_view block, int64_t first_line)> visit);
-  void read_jsonl(std::string_view advice);
+  void read_json(std::string_view advice);
+  void read_table(FileFormat format);
   void read_text();
   void extend_document(std::string_view text);
   void add_piece(size_t length, bool ends_document);

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "data/chat/operations.h"
-#include "data/ingest/documents.h"
+#include "data/chat/notation.h"
+#include "data/chat/tool_calls.h"
 #include "data/ingest/record_fields.h"
 
 namespace lockstep {
 namespace {
+
+using jinja::Value;
 
 constexpr size_t kMostFields = 64;
 
@@ -18,42 +20,155 @@ void refuse_fields(const JsonValue& json, std::initializer_list<std::string_view
   }
 }
 
+/// A field's value. Tables often keep a list or an object as JSON text, which is parsed.
+Value structure_of(const JsonValue& field) {
+  if (field.type() != JsonValue::Type::string) return jinja::from_json(field);
+  return with_context(fmt::format("the text of the field '{}'", field.key()),
+                      [&] { return jinja::from_json(JsonParser().parse(field.string())); });
+}
+
+/// A list of tools or of calls, which may also be given as a single one, or each as JSON text.
+jinja::List functions_in(const JsonValue& field) {
+  jinja::List list;
+  if (field.type() == JsonValue::Type::array) {
+    for (const JsonValue& item : field.items()) list.push_back(structure_of(item));
+  } else {
+    const Value whole = structure_of(field);
+    list = whole.is(Value::Type::list) ? whole.as_list() : jinja::List{whole};
+  }
+  for (const Value& item : list) {
+    if (!item.is(Value::Type::mapping) || function_name_of(item).empty())
+      refuse(R"(the field '{}' must be a list of objects such as {{"type": "function", "function": {{"name": …}}}})",
+             field.key());
+  }
+  return list;
+}
+
+/// OpenAI's older fields and ShareGPT have bare functions, where templates expect {"type", "function"}.
+Value wrapped(jinja::List functions) {
+  for (Value& function : functions) {
+    if (function.field("function").is(Value::Type::undefined))
+      function = Value::mapping({{"type", Value::string("function")}, {"function", function}});
+  }
+  return Value::list(std::move(functions));
+}
+
+/// A message's content, which is a text or a list of text parts.
+std::string text_of(const JsonValue& content) {
+  if (content.type() != JsonValue::Type::array) return std::string(content.string());
+  std::string text;
+  for (const JsonValue& part : content.items()) {
+    const bool is_plain = part.type() == JsonValue::Type::string;
+    const std::string_view type = is_plain ? "text" : part["type"].string_or("text");
+    if (type != "text" && type != "input_text" && type != "output_text")
+      refuse("its content has a part of the type '{}', and only text can be learnt", type);
+    text += (is_plain ? part : part["text"]).string();
+  }
+  return text;
+}
+
 class ConversationReader {
  public:
-  ConversationReader(int reading, Remarks& remarks) : reads_marks_(reading != kFirstReading), remarks_(remarks) {}
+  ConversationReader(const DocumentFormat& format, const ChatFormat& chat_format, Remarks& remarks)
+      : format_(format), chat_format_(chat_format), remarks_(remarks) {}
 
-  Conversation read(const JsonValue& record) {
-    refuse_fields(record, {"tools", "functions", "chat_template_kwargs"});
-    const bool has_messages = !record["messages"].is_null();
-    if (!has_messages) add_messages(record["prompt"], false);
-    const size_t answers_in_prompt = result_.is_learnt.size();
-    add_messages(record[has_messages ? "messages" : "completion"], true);
+  Conversation read(const RecordView& record) {
+    size_t answers_in_prompt = 0;
+    if (const JsonValue messages = messages_of(record); !messages.is_null()) {
+      add_messages(messages, true);
+    } else if (record.has("prompt") && record.has("completion")) {
+      add_messages(record["prompt"], false);
+      answers_in_prompt = result_.is_learnt.size();
+      add_messages(record["completion"], true);
+    } else {
+      add_alpaca(record);
+    }
     if (result_.is_learnt.size() == answers_in_prompt) refuse("there is no message from the assistant to learn from");
-    if (reads_marks_) add_system(record[system_key_of(record)]);
+    if (format_.reading != kFirstReading) add_system(system_prompt_of(record));
+    add_tools_and_options(record);
     return std::move(result_);
   }
 
  private:
-  void add_messages(const JsonValue& list, bool has_responses) {
-    for (const JsonValue& item : list.items())
-      with_context(fmt::format("message {}", result_.messages.size() + 1), [&] { add_message(item, has_responses); });
+  void add_messages(const JsonValue& field, bool has_responses) {
+    JsonParser parser;
+    const bool is_json_text = field.type() == JsonValue::Type::string && field.string().starts_with('[');
+    for (const JsonValue& item : (is_json_text ? parser.parse(field.string()) : field).items())
+      with_context(fmt::format("message {}", result_.chat.messages.size() + 1),
+                   [&] { add_message(item, has_responses); });
+  }
+
+  /// Alpaca's `instruction`, `input` and `output`, after the pairs of question and answer in `history`.
+  void add_alpaca(const RecordView& record) {
+    const auto add_exchange = [&](std::string question, std::string_view answer) {
+      result_.chat.messages.insert(result_.chat.messages.end(),
+                                   {{"user", std::move(question)}, {"assistant", std::string(answer)}});
+      result_.is_learnt.push_back(true);
+    };
+    for (const JsonValue& pair :
+         is_empty_field(record["history"]) ? std::vector<JsonValue>() : record["history"].items()) {
+      const std::vector<JsonValue> texts = pair.items();
+      if (texts.size() != 2) refuse("each item of the field 'history' must be a question and its answer");
+      add_exchange(std::string(texts[0].string()), texts[1].string());
+    }
+    const std::string_view instruction = record["instruction"].string();
+    const std::string_view input = record["input"].string_or("");
+    add_exchange(fmt::format("{}{}{}", instruction, instruction.empty() || input.empty() ? "" : "\n\n", input),
+                 record["output"].string());
+  }
+
+  std::string role_of(std::string_view name) const {
+    static const Renames usual = {{"human", "user"},       {"gpt", "assistant"},
+                                  {"model", "assistant"},  {"function_call", "assistant"},
+                                  {"observation", "tool"}, {"function", "tool"}};
+    for (const Renames* renames : {&format_.roles, &usual}) {
+      if (const auto found = renames->find(name); found != renames->end()) name = found->second;
+    }
+    if (name == "developer" && !chat_format_.knows_developers()) return "system";
+    const bool is_known =
+        name == "system" || name == "developer" || name == "user" || name == "assistant" || name == "tool";
+    if (!is_known && ((name != "ipython" && name != "environment") || !chat_format_.mentions(name))) {
+      refuse(
+          "the role '{0}' is none of system, developer, user, assistant and tool; data.roles or --roles can rename it, "
+          "as {0}=user",
+          name);
+    }
+    return std::string(name);
   }
 
   void add_message(const JsonValue& json, bool may_be_response) {
     if (json.type() != JsonValue::Type::object)
       refuse("it is {}, not an object with a role and a content", json.type_name());
-    refuse_fields(json, {"tool_calls", "function_call"});
-    Message message{std::string(json["role"].string()), std::string(json["content"].string())};
-    if (message.role != "system" && message.role != "user" && message.role != "assistant") {
-      refuse("the role '{}' is not supported; these are: system, user, assistant", message.role);
-    }
+    const RecordView fields(json, format_.columns, RecordView::Level::message);
+    const JsonValue role = fields.first_of({"role", "from"});
+    const JsonValue content = fields.first_of({"content", "value"});
+    Message message{role_of(role.string())};
     const bool is_answer = message.role == "assistant";
     const bool is_response = is_answer && may_be_response;
-    if (!reads_marks_ && json["weight"].number_or(1) != 1)
-      refuse("the field 'weight' is not supported, unless it is 1");
-    const bool is_masked = reads_marks_ && read_marks(json, is_response);
-    json.for_each_member([&](const JsonValue& field) { add_field(field, message); });
-    result_.messages.push_back(std::move(message));
+
+    // ShareGPT has a call as the text of a message of its own kind.
+    const bool is_a_call = role.string() == "function_call";
+    const JsonValue calls =
+        is_a_call ? content : json[is_empty_field(json["tool_calls"]) ? "function_call" : "tool_calls"];
+    const bool has_calls = !is_empty_field(calls);
+    if (has_calls && !is_answer) refuse("it has tool calls, which only the assistant can make");
+    if (has_calls)
+      message.other_fields.emplace_back(
+          "tool_calls", calls.key() == "tool_calls" ? Value::list(functions_in(calls)) : wrapped(functions_in(calls)));
+    const bool calls_in_its_own_way = is_answer && !is_empty_field(json["function_calls"]);  // as OLMo's data does
+    message.has_content = !is_a_call && !(content.is_null() && (has_calls || calls_in_its_own_way));
+    if (message.has_content)
+      message.content = message.role == "tool" && content.type() == JsonValue::Type::object
+                            ? jinja::to_json(jinja::from_json(content))
+                            : text_of(content);
+
+    const bool reads_marks = format_.reading != kFirstReading;
+    if (!reads_marks && json["weight"].number_or(1) != 1) refuse("the field 'weight' is not supported, unless it is 1");
+    const bool is_masked = reads_marks && read_marks(json, is_response);
+    json.for_each_member([&](const JsonValue& field) {
+      if (field.key() != role.key() && field.key() != content.key()) add_field(field, message);
+    });
+    result_.chat.messages.push_back(std::move(message));
     if (is_answer) result_.is_learnt.push_back(is_response && !is_masked);
   }
 
@@ -72,23 +187,22 @@ class ConversationReader {
     return is_masked;
   }
 
-  void add_field(const JsonValue& field, Message& message) {
+  void add_field(const JsonValue& field, Message& message) const {
     const std::string_view key = field.key();
-    if (key == "role" || key == "content" || key == "tool_calls" || key == "function_call") return;
-    if (loss_mark_of(field) != LossMark::none) return;
-    if (field.type() == JsonValue::Type::string) {
-      message.other_fields[std::string(key)] = field.string();
-      if (message.other_fields.size() > kMostFields) refuse("it has over {} fields, which is the limit", kMostFields);
-    } else if (!is_empty_field(field)) {
-      remarks_.add(Remark::Kind::omitted_field, key);  // only strings go to the template
-    }
+    if (key == "role" || key == "content" || key == "tool_calls" || key == "function_call" ||
+        loss_mark_of(field) != LossMark::none)
+      return;
+    const bool is_text = field.type() == JsonValue::Type::string;
+    if (!is_text && (is_empty_field(field) || format_.reading < kCurrentReading)) return;
+    message.other_fields.emplace_back(key, jinja::from_json(field));
+    if (message.other_fields.size() > kMostFields) refuse("it has over {} fields, which is the limit", kMostFields);
   }
 
   /// Prepends the record's system prompt as a message, unless the conversation starts with a system message already.
   void add_system(const JsonValue& system) {
     if (is_empty_field(system)) return;
-    std::vector<Message>& messages = result_.messages;
-    if (messages.front().role != "system") {
+    std::vector<Message>& messages = result_.chat.messages;
+    if (messages.front().role != "system" && messages.front().role != "developer") {
       messages.insert(messages.begin(), {"system", std::string(system.string())});
       result_.has_added_system = true;
     } else if (messages.front().content != system.string()) {
@@ -96,54 +210,37 @@ class ConversationReader {
     }
   }
 
-  bool reads_marks_;
+  void add_tools_and_options(const RecordView& record) {
+    if (!is_empty_field(record["tools"])) {
+      result_.chat.tools = Value::list(functions_in(record["tools"]));
+    } else if (!is_empty_field(record["functions"])) {
+      result_.chat.tools = wrapped(functions_in(record["functions"]));
+    }
+    const JsonValue field = record["chat_template_kwargs"];
+    if (is_empty_field(field)) return;
+    const Value options = structure_of(field);
+    if (!options.is(Value::Type::mapping))
+      refuse("the field '{}' is {}, not an object", field.key(), options.type_name());
+    for (const auto& [name, value] : options.as_fields()) {
+      if (name == "messages" || name == "add_generation_prompt")
+        refuse("the field '{}' cannot set '{}'", field.key(), name);
+      if (value.is(Value::Type::none)) continue;
+      if (!chat_format_.mentions(name)) remarks_.add(Remark::Kind::omitted_option, name);
+      result_.chat.options.emplace_back(name, value);
+    }
+  }
+
+  const DocumentFormat& format_;
+  const ChatFormat& chat_format_;
   Remarks& remarks_;
   Conversation result_;
 };
 
-std::string without_white_space(std::string_view text) {
-  std::string rest(text);
-  std::erase_if(rest, [](char letter) { return letter == ' ' || (letter >= '\t' && letter <= '\r'); });
-  return rest;
-}
-
-/// Whether `value` occurs in `text`, ignoring white space: templates trim their inputs, and reformat `<think>` blocks.
-bool is_written_in(std::string_view text, std::string_view value) {
-  value = jinja::strip(value, jinja::Ends::both);
-  return text.find(value) != std::string_view::npos ||
-         without_white_space(text).find(without_white_space(value)) != std::string::npos;
-}
-
 }  // namespace
 
-Conversation read_conversation(const JsonValue& record, int reading, Remarks& remarks) {
-  return ConversationReader(reading, remarks).read(record);
-}
-
-void note_omissions(std::span<const Message> messages, const ChatFormat& format,
-                    const ChatFormat::Transcript& transcript, Remarks& remarks) {
-  const std::string_view text = transcript.text;
-  const std::vector<Range>& responses = transcript.responses;
-  size_t answers = 0;
-  for (const Message& message : messages) {
-    Range place{0, std::ssize(text)};  // a system message may be moved to any turn
-    if (message.role == "assistant") {
-      place = responses[answers++];
-      place.end -= std::ssize(format.closing_marker());
-    } else if (message.role == "user") {
-      if (answers > 0) place.begin = responses[answers - 1].end;
-      if (answers < responses.size()) place.end = responses[answers].begin;
-    }
-    const std::string_view turn = text.substr(place.begin, place.size());
-    if (!is_written_in(turn, message.content)) remarks.add(Remark::Kind::omitted_content, message.role);
-    if (message.other_fields.empty()) continue;
-    std::string around_content(turn);  // so that a field which the content merely repeats is not found
-    const std::string_view content = jinja::strip(message.content, jinja::Ends::both);
-    if (const size_t at = turn.rfind(content); at != std::string_view::npos) around_content.erase(at, content.size());
-    for (const auto& [key, value] : message.other_fields) {
-      if (!is_written_in(around_content, value)) remarks.add(Remark::Kind::omitted_field, key);
-    }
-  }
+Conversation read_conversation(const RecordView& record, const DocumentFormat& format, const ChatFormat& chat_format,
+                               Remarks& remarks) {
+  return ConversationReader(format, chat_format, remarks).read(record);
 }
 
 }  // namespace lockstep

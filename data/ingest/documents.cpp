@@ -7,6 +7,7 @@
 #include "core/system/host.h"
 #include "data/ingest/chunks.h"
 #include "data/ingest/ordered_pool.h"
+#include "data/ingest/record_view.h"
 #include "data/ingest/records.h"
 
 namespace lockstep {
@@ -20,13 +21,9 @@ struct EncodedChunk {
     bool ends_document = true;
     std::string fault = {};  ///< why the record cannot be used; empty for a good record
   };
-  std::string path;
+  Source source;
   std::vector<Item> items;
 };
-
-std::string place_of(const std::string& path, int64_t line) {
-  return line > 0 ? fmt::format("{}:{}", path, line) : path;
-}
 
 /// Tokenizes chunks. Each worker thread has its own.
 class ChunkEncoder {
@@ -35,10 +32,10 @@ class ChunkEncoder {
       : skips_(format.skip_bad_records), encoder_(tokenizer.make_encoder()), records_(tokenizer, *encoder_, format) {}
 
   EncodedChunk encode(const Chunk& chunk) {
-    EncodedChunk result{chunk.path};
+    EncodedChunk result{chunk.source};
     for (const TextPiece& piece : chunk.pieces) {
       result.items.push_back(
-          {with_context(chunk.path, [&] { return records_.encode_piece(piece); }), 0, piece.ends_document});
+          {with_context(chunk.source.path, [&] { return records_.encode_piece(piece); }), 0, piece.ends_document});
     }
     std::string_view rest = chunk.lines;
     for (int64_t number = chunk.first_line; !rest.empty(); ++number) {
@@ -49,7 +46,7 @@ class ChunkEncoder {
       try {
         result.items.push_back({records_.encode(line), number});
       } catch (const NoChatFormat& error) {
-        refuse("{}: {}", place_of(chunk.path, number), error.what());
+        refuse("{}: {}", chunk.source.place_of(number), error.what());
       } catch (const InputError& error) {
         result.items.push_back({.line = number, .fault = std::string(error.what()).append(chunk.advice)});
         if (!skips_) break;
@@ -71,15 +68,15 @@ class Collector {
 
   void add(const EncodedChunk& chunk) {
     for (const EncodedChunk::Item& item : chunk.items) {
-      count_remarks(chunk.path, item);
+      count_remarks(chunk.source, item);
       if (!item.fault.empty()) {
-        add_bad_record(place_of(chunk.path, item.line) + ": " + item.fault);
+        add_bad_record(chunk.source.place_of(item.line) + ": " + item.fault);
       } else if (item.record.is_left_out) {
-        if (first_left_out_.empty()) first_left_out_ = place_of(chunk.path, item.line);
+        if (first_left_out_.empty()) first_left_out_ = chunk.source.place_of(item.line);
       } else if (item.record.ids.empty()) {
         counts_.empty_documents += static_cast<int64_t>(item.ends_document);
       } else {
-        check_kind(chunk.path, item);
+        check_kind(chunk.source, item);
         write(item.record);
         if (item.ends_document) sink_.end_document();
       }
@@ -98,14 +95,14 @@ class Collector {
   }
 
  private:
-  void count_remarks(const std::string& path, const EncodedChunk::Item& item) {
+  void count_remarks(const Source& source, const EncodedChunk::Item& item) {
     const std::vector<Remark>& remarks = item.record.remarks.all();
     const bool is_counted = is_open_document_counted_;
     is_open_document_counted_ = !item.ends_document && (is_counted || !remarks.empty());
     if (is_counted) return;
     for (const Remark& remark : remarks) {
       RemarkCount& count = count_for(remark, counts_.remarks);
-      if (count.documents++ == 0) count.first_place = place_of(path, item.line);
+      if (count.documents++ == 0) count.first_place = source.place_of(item.line);
     }
   }
 
@@ -114,14 +111,14 @@ class Collector {
     if (counts_.bad_records++ == 0) counts_.first_bad_record = message;
   }
 
-  void check_kind(const std::string& path, const EncodedChunk::Item& item) {
+  void check_kind(const Source& source, const EncodedChunk::Item& item) {
     const bool is_example = !item.record.segment_ends.empty();
     if (first_document_.empty()) {
-      first_document_ = place_of(path, item.line);
+      first_document_ = source.place_of(item.line);
       counts_.has_responses = is_example;
     }
     if (is_example == counts_.has_responses) return;
-    const std::string here = place_of(path, item.line);
+    const std::string here = source.place_of(item.line);
     refuse("{} is an instruction example, but {} is plain text; a dataset holds one kind, so keep them apart",
            is_example ? here : first_document_, is_example ? first_document_ : here);
   }
@@ -163,6 +160,7 @@ std::string unescape_separator(std::string_view typed) {
 DocumentCounts tokenize_files(std::span<const std::filesystem::path> paths, const DocumentFormat& format,
                               const Tokenizer& tokenizer, int threads, DocumentSink& sink,
                               FunctionRef<void(const ReadProgress&)> report) {
+  check_renames(format);
   Collector collector(sink, format);
   std::vector<std::unique_ptr<ChunkEncoder>> encoders(threads);
   OrderedPool<EncodedChunk> pool(threads, [&](const EncodedChunk& chunk) { collector.add(chunk); });
@@ -173,17 +171,17 @@ DocumentCounts tokenize_files(std::span<const std::filesystem::path> paths, cons
     }));
   };
   ChunkReader reader(format, tokenizer, deliver, report);
-  int64_t jsonl_files = 0;
+  int64_t record_files = 0;
   try {
-    for (const std::filesystem::path& path : paths) jsonl_files += reader.read(path) ? 1 : 0;
+    for (const std::filesystem::path& path : paths) record_files += reader.read(path) ? 1 : 0;
   } catch (const InputError&) {
     pool.finish();  // so that an error in an earlier chunk is reported first, with any number of threads
     throw;
   }
   pool.finish();
   DocumentCounts counts = collector.finish();
-  counts.jsonl_files = jsonl_files;
-  counts.text_files = std::ssize(paths) - jsonl_files;
+  counts.record_files = record_files;
+  counts.text_files = std::ssize(paths) - record_files;
   return counts;
 }
 

@@ -1,4 +1,4 @@
-// Tokenizes text and JSONL files into documents.
+// Tokenizes files of text or of records into documents.
 #pragma once
 
 #include <filesystem>
@@ -6,26 +6,29 @@
 #include <string>
 
 #include "core/function_ref.h"
+#include "data/ingest/file_format.h"
 #include "data/ingest/remarks.h"
+#include "data/ingest/renames.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace lockstep {
 
-enum class FileFormat : std::uint8_t { detect, text, jsonl };
-
 /// Versions of the reading rules, by which files become tokens. Checkpoints store the version. A fix that changes any
 /// file's tokens needs a new version, and the old rules stay for the runs that began with them. Version 1 matches a
 /// separator literally, keeps blank documents, recognises JSONL only by the file's name, and ignores loss marks and the
-/// field `system`.
+/// field `system`. Versions 1 and 2 take only plain conversations, and learn a response's start even if the generation
+/// prompt gives it.
 inline constexpr int kFirstReading = 1;
-inline constexpr int kCurrentReading = 2;
+inline constexpr int kCurrentReading = 3;
 
 struct DocumentFormat {
   std::string separator;          ///< ends a document in a text file, and is dropped; empty: the file is one document
-  std::string text_key;           ///< a JSONL record's field that holds the document
-  bool skip_bad_records = false;  ///< count a JSONL record that cannot be used, instead of refusing the file
+  std::string text_key;           ///< a record's field that holds the document
+  bool skip_bad_records = false;  ///< count a record that cannot be used, instead of refusing the file
   FileFormat file_format = FileFormat::detect;  ///< `detect` goes by each file's name, then by its first bytes
   int reading = kCurrentReading;                ///< the version of the reading rules
+  Renames columns = {};                         ///< those renamed to `role` or `content` are a message's fields
+  Renames roles = {};
 };
 
 /// Receives documents a piece at a time, so that none has to fit in memory.
@@ -52,8 +55,10 @@ struct DocumentCounts {
   int64_t bad_records = 0;
   std::string first_bad_record;  ///< the file, line and error of the first bad record
   int64_t text_files = 0;
-  int64_t jsonl_files = 0;
+  int64_t record_files = 0;
   RemarkCounts remarks;
+  std::vector<std::filesystem::path> passed_over;  ///< these two are as in `InputFiles`
+  std::vector<std::filesystem::path> held_out;
 };
 
 /// Turns \n, \t and \\ into those characters, because a separator is hard to type on a command line otherwise.

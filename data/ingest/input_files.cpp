@@ -1,10 +1,16 @@
 #include "data/ingest/input_files.h"
 
+#include <glob.h>
 #include <algorithm>
 #include <map>
 
 #include "core/error.h"
+#include "core/io/json.h"
+#include "core/io/text_reader.h"
+#include "core/system/file.h"
+#include "core/text.h"
 #include "data/dataset/indexed_format.h"
+#include "data/ingest/file_format.h"
 
 namespace lockstep {
 namespace {
@@ -12,11 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 enum class DatasetSplit : std::uint8_t { unnamed, train, validation, test };
-
-std::string in_lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
 
 /// The split that a path is named for: the last split keyword in it wins. The keywords are those of Hugging Face's
 /// `datasets`.
@@ -63,7 +64,7 @@ void refuse_several_splits(const std::string& folder, std::span<const fs::path> 
   if (groups.size() < 2 || 2 * unnamed > files.size()) return;
   refuse(
       "the folder {} holds several splits, such as {} and {}, and one dataset would mix them.\n"
-      "Prepare each split by itself, or name the files to mix them on purpose",
+      "Name one split's folder, or its files by a pattern such as '*train*'; or name the files to mix them on purpose",
       folder, groups.begin()->second.front().string(), std::next(groups.begin())->second.front().string());
 }
 
@@ -75,13 +76,41 @@ std::vector<fs::path> held_out_among(std::span<const fs::path> files) {
   return held_out;
 }
 
-/// The file's extension in lower case, ignoring a compression suffix: ".jsonl" for "a.JSONL.gz".
-std::string extension_of(const fs::path& path) {
-  const std::string extension = in_lower_case(path.extension().string());
-  return extension == ".gz" || extension == ".zst" || extension == ".zstd" ? extension_of(path.stem()) : extension;
+/// Lists the data files of a folder that `save_to_disk` of Hugging Face's `datasets` wrote, which may also have caches
+/// of the same kind. Returns false for any other folder.
+bool list_saved_dataset(const fs::path& folder, InputFiles& found) {
+  const fs::path state = folder / "state.json";
+  if (is_missing(state) || is_missing(folder / "dataset_info.json")) return false;
+  const std::string text = read_text_file(state, 64 * kMiB);
+  with_context(state.string(), [&] {
+    JsonParser parser;
+    for (const JsonValue& file : parser.parse_object(text)["_data_files"].items())
+      found.files.push_back(folder / fs::path(file["filename"].string()).filename());
+  });
+  return true;
+}
+
+/// Whether a file describes data, and holds none.
+bool is_metadata(const fs::path& path) {
+  const fs::path name = path.filename();
+  return path.string().ends_with(indexed_format::tokenizer_path("")) || name == "dataset_dict.json" ||
+         name == "dataset_info.json" || name == "dataset_infos.json";
+}
+
+/// The paths that match a pattern with `*`, `?` or `[]`, sorted; or the input itself, if it is no pattern.
+std::vector<std::string> matches_of(const std::string& input) {
+  if (!is_pattern(input)) return {input == "-" ? "/dev/stdin" : input};
+  glob_t found{};
+  glob(input.c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  if (paths.empty()) refuse("no file matches {}", input);
+  std::ranges::sort(paths);
+  return paths;
 }
 
 void list_folder(const fs::path& folder, InputFiles& found) {
+  if (list_saved_dataset(folder, found)) return;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
@@ -90,10 +119,8 @@ void list_folder(const fs::path& folder, InputFiles& found) {
     std::error_code ignored;  // opening it will say what is wrong
     if (entry->is_directory(ignored) && !entry->is_symlink(ignored)) {
       list_folder(path, found);
-    } else {
-      const bool is_record = path.string().ends_with(indexed_format::tokenizer_path(""));
-      const bool is_text = !is_record && (is_jsonl(path) || extension_of(path) == ".txt");
-      (is_text ? found.files : found.passed_over).push_back(path);
+    } else if (!is_metadata(path)) {
+      (format_by_name(path) != FileFormat::detect ? found.files : found.passed_over).push_back(path);
     }
   }
   if (error) refuse("cannot read the folder {}: {}", folder.string(), error.message());
@@ -101,29 +128,16 @@ void list_folder(const fs::path& folder, InputFiles& found) {
 
 }  // namespace
 
-bool is_jsonl(const fs::path& path) {
-  const std::string extension = extension_of(path);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
-
-bool begins_like_json(std::string_view text) {
-  const auto takes = [&](char letter) {
-    text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
-    const bool is_next = text.starts_with(letter);
-    if (is_next) text.remove_prefix(1);
-    return is_next;
-  };
-  takes('[');
-  while (takes('{')) {
-    if (!takes('}')) return takes('"');
-  }
-  return false;
+bool is_pattern(const std::string& input) {
+  return input.find_first_of("*?[") != std::string::npos && is_missing(input);
 }
 
 InputFiles list_input_files(std::span<const std::string> inputs) {
   InputFiles found;
   const auto bytes_of = [](const fs::path& path) -> const std::string& { return path.native(); };
-  for (const std::string& input : inputs) {
+  std::vector<std::string> paths;
+  for (const std::string& input : inputs) std::ranges::move(matches_of(input), std::back_inserter(paths));
+  for (const std::string& input : paths) {
     if (std::error_code ignored; !fs::is_directory(input, ignored)) {
       found.files.emplace_back(input);
       continue;
@@ -131,7 +145,8 @@ InputFiles list_input_files(std::span<const std::string> inputs) {
     const int64_t first = std::ssize(found.files);
     list_folder(input, found);
     if (std::ssize(found.files) == first) {
-      refuse("the folder {} has no *.txt, *.jsonl, *.ndjson or *.json files; name any others one by one", input);
+      refuse("the folder {} has no *.txt, *.jsonl, *.json, *.parquet or *.arrow files; name any others one by one",
+             input);
     }
     std::ranges::sort(found.files.begin() + first, found.files.end(), {}, bytes_of);
     refuse_several_splits(input, std::span(found.files).subspan(first));

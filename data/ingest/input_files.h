@@ -1,4 +1,4 @@
-// Expands the inputs of `lockstep prepare` into a list of files, and tells JSONL from text.
+// Expands the names of files, folders and patterns into a list of files.
 #pragma once
 
 #include <filesystem>
@@ -9,10 +9,8 @@
 
 namespace lockstep {
 
-/// Whether the file's name, without .gz or .zst, says that it has one JSON record a line.
-bool is_jsonl(const std::filesystem::path& path);
-/// Whether a text begins as a JSON object does, or an array of them.
-bool begins_like_json(std::string_view text);
+/// Whether an input has `*`, `?` or `[`, and is not itself the name of a file.
+bool is_pattern(const std::string& input);
 
 struct InputFiles {
   std::vector<std::filesystem::path> files;
@@ -21,10 +19,10 @@ struct InputFiles {
   std::vector<std::filesystem::path> held_out;
 };
 
-/// An input that is a file is listed as it is. A folder is searched recursively for *.txt and JSONL files, compressed
-/// or not, which are sorted by the bytes of their paths; hidden files and tokenizer records are left out. Refuses a
-/// folder without such files, and a folder whose files are mostly named for splits, if there are several splits (such
-/// as train and validation).
+/// An input that is a file is listed as it is, `-` is standard input, and a pattern stands for its matches. A folder is
+/// searched recursively for the files of a known format, which are sorted by the bytes of their paths; hidden files and
+/// metadata are left out. Refuses a folder without such files, and a folder whose files are mostly named for splits,
+/// if there are several splits (such as train and validation).
 InputFiles list_input_files(std::span<const std::string> inputs);
 
 }  // namespace lockstep

@@ -115,8 +115,8 @@ bool review_fields(const JsonValue& record, std::span<const std::string_view> re
   return is_learnt;
 }
 
-std::string_view system_key_of(const JsonValue& record) {
-  return is_empty_field(record["system"]) ? "system_prompt" : "system";
+JsonValue system_prompt_of(const RecordView& record) {
+  return record[is_empty_field(record["system"]) ? "system_prompt" : "system"];
 }
 
 }  // namespace lockstep

@@ -1,10 +1,11 @@
-// The fields of a JSONL record, other than its text, that control the loss mask. Their names are those that other
+// The fields of a record, other than its text, that control the loss mask. Their names are those that other
 // trainers use.
 #pragma once
 
 #include <span>
 
 #include "core/io/json.h"
+#include "data/ingest/record_view.h"
 #include "data/ingest/remarks.h"
 
 namespace lockstep {
@@ -26,7 +27,7 @@ LossMark loss_mark_of(const JsonValue& field);
 /// and leaves only one remark, which names that field. Otherwise adds a remark for each field that has no effect.
 bool review_fields(const JsonValue& record, std::span<const std::string_view> read, Remarks& remarks);
 
-/// The name of the field that would hold the record's system prompt: "system", or "system_prompt" if that is empty.
-std::string_view system_key_of(const JsonValue& record);
+/// The field that would hold the record's system prompt: `system`, or `system_prompt` if that is empty.
+JsonValue system_prompt_of(const RecordView& record);
 
 }  // namespace lockstep

@@ -7,7 +7,10 @@
 #include "core/error.h"
 #include "data/chat/operations.h"
 #include "data/ingest/conversation.h"
+#include "data/ingest/omissions.h"
 #include "data/ingest/record_fields.h"
+#include "data/ingest/tokenized_record.h"
+#include "data/tokenizer/settings.h"
 
 namespace lockstep {
 namespace {
@@ -29,8 +32,9 @@ const ChatFormat& chat_format_of(const Tokenizer& tokenizer) {
     if (keys.size() < 200) keys.append(keys.empty() ? "" : ", ").append(field.key().substr(0, 200));
   });
   refuse(
-      "the record has no field '{}', only: {}; name the right one as the text key, or give the record 'messages', or "
-      "'prompt' and 'completion'",
+      "the record has no field '{}', only: {}. It needs that text; 'messages' or 'conversations'; 'prompt' and "
+      "'completion'; 'instruction' and 'output'; or 'input_ids'.\n"
+      "To rename your fields, give data.columns or --columns, as THEIRS=text",
       text_key, keys.empty() ? "{}" : keys);
 }
 
@@ -50,15 +54,86 @@ bool has_as_a_turn(std::string_view prompt, std::string_view system) {
 
 bool is_in_a_message(std::span<const Message> messages, std::string_view part) {
   return std::ranges::any_of(messages, [&](const Message& message) {
-    return has_part(message.content, part) ||
-           std::ranges::any_of(message.other_fields, [&](const auto& field) { return has_part(field.second, part); });
+    return has_part(message.content, part) || std::ranges::any_of(message.other_fields, [&](const auto& field) {
+             return has_part(field.second.text(), part);
+           });
   });
 }
 
-/// The fields that an instruction example is made of.
-std::array<std::string_view, 4> keys_of_example(const JsonValue& json) {
-  if (!json["messages"].is_null()) return {system_key_of(json), "messages"};
-  return {system_key_of(json), "prompt", "completion"};
+/// A record's shape as an example. If it has several, the first in this list counts.
+enum class Shape : std::uint8_t { messages, completion, other_messages, alpaca, ids, none };
+
+Shape shape_of(const RecordView& view) {
+  if (view.has("messages")) return Shape::messages;
+  if (view.has("prompt") && view.has("completion")) return Shape::completion;
+  if (!messages_of(view).is_null()) return Shape::other_messages;
+  if (view.has("instruction") && view.has("output")) return Shape::alpaca;
+  return view.has("input_ids") ? Shape::ids : Shape::none;
+}
+
+/// The data's names for the fields that an example is made of.
+std::vector<std::string_view> keys_of_example(const RecordView& view, Shape shape, bool has_template) {
+  if (shape == Shape::none) return {};
+  if (shape == Shape::ids) return {view["input_ids"].key(), targets_of(view).key(), "attention_mask"};
+  std::vector<std::string_view> keys = {system_prompt_of(view).key()};
+  const auto add = [&](std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names) keys.push_back(view[name].key());
+  };
+  if (shape == Shape::completion) {
+    add({"prompt", "completion"});
+    if (view["prompt"].type() != Type::array) return keys;
+  } else if (shape == Shape::alpaca) {
+    add({"instruction", "input", "output"});
+    if (!has_template) return keys;
+    add({"history"});
+  } else {
+    keys.push_back(messages_of(view).key());
+  }
+  add({"tools", "functions", "chat_template_kwargs"});
+  return keys;
+}
+
+/// The prompt with which Stanford's Alpaca was trained, for a tokenizer without a chat template.
+std::string alpaca_prompt(std::string_view instruction, std::string_view input) {
+  return fmt::format(
+      "Below is an instruction that describes a task{}. Write a response that appropriately completes the request.\n\n"
+      "### Instruction:\n{}\n\n{}### Response:\n",
+      input.empty() ? "" : ", paired with an input that provides further context", instruction,
+      input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
+}
+
+/// A run that began under earlier reading rules, and skips bad records, must go on skipping what they could not read.
+void refuse_what_earlier_readings_did(const JsonValue& json, Shape shape) {
+  const auto is_plain = [](const JsonValue& message) {
+    const std::string_view role = message["role"].string();
+    message["content"].string();
+    return (role == "system" || role == "user" || role == "assistant") && is_empty_field(message["tool_calls"]) &&
+           is_empty_field(message["function_call"]);
+  };
+  const auto are_plain = [&](std::string_view key) { return std::ranges::all_of(json[key].items(), is_plain); };
+  if (shape == Shape::completion && json["prompt"].type() != Type::array) return;
+  const bool has_settings = !is_empty_field(json["tools"]) || !is_empty_field(json["functions"]) ||
+                            !is_empty_field(json["chat_template_kwargs"]);
+  const bool was_read = shape == Shape::messages
+                            ? are_plain("messages")
+                            : shape == Shape::completion && are_plain("prompt") && are_plain("completion");
+  if (has_settings || !was_read) refuse("the version of Lockstep that began this run could not read the record");
+}
+
+/// They knew three headers, and began each response right after one.
+void open_as_earlier_readings_did(ChatFormat::Transcript& transcript) {
+  int64_t previous_end = 0;
+  for (auto& [bytes, closing] : transcript.responses) {
+    const std::string_view before = std::string_view(transcript.text).substr(previous_end, bytes.begin - previous_end);
+    for (const std::string_view header :
+         {"<|im_start|>assistant\n", "<|start_header_id|>assistant<|end_header_id|>\n\n", "[/INST]"}) {
+      const size_t at = before.rfind(header);
+      if (at == std::string_view::npos) continue;
+      bytes.begin = previous_end + static_cast<int64_t>(at + header.size());
+      break;
+    }
+    previous_end = bytes.end;
+  }
 }
 
 }  // namespace
@@ -66,33 +141,40 @@ std::array<std::string_view, 4> keys_of_example(const JsonValue& json) {
 RecordEncoder::RecordEncoder(const Tokenizer& tokenizer, Encoder& encoder, const DocumentFormat& format)
     : tokenizer_(tokenizer),
       encoder_(encoder),
-      text_key_(format.text_key),
-      reading_(format.reading),
+      format_(format),
+      has_template_(!read_settings(tokenizer.files()).chat_template.empty()),
       special_tokens_(tokenizer),
       begin_tokens_(tokenizer.bos_tokens()) {}
 
 Record RecordEncoder::encode(std::string_view line) {
-  const JsonValue json = parser_.parse_object(line);
-  const JsonValue text = json[text_key_];
-  const bool has_messages = !json["messages"].is_null();
-  const bool is_example = has_messages || (!json["prompt"].is_null() && !json["completion"].is_null());
-  const bool is_text = text.type() == Type::string || (!text.is_null() && !is_example);
-  if (!is_text && !is_example) refuse_keys(json, text_key_);
+  const RecordView view(parser_.parse_object(line), format_.columns);
+  const JsonValue text = view[format_.text_key];
+  const Shape shape = shape_of(view);
+  const bool is_text = text.type() == Type::string || (!text.is_null() && shape == Shape::none);
+  if (!is_text && shape == Shape::none) refuse_keys(view.json(), text.key());
 
   Record record;
-  std::array<std::string_view, 4> keys{};  // the fields that are read, or that `hides_example` reports
-  if (is_example) keys = keys_of_example(json);
-  if (is_text) keys.back() = text_key_;
-  record.is_left_out = reading_ != kFirstReading && !review_fields(json, keys, record.remarks);
+  // The fields that are read, or that `hides_example` reports.
+  std::vector<std::string_view> keys = keys_of_example(view, shape, has_template_);
+  if (is_text) keys.push_back(text.key());
+  record.is_left_out = format_.reading != kFirstReading && !review_fields(view.json(), keys, record.remarks);
   if (record.is_left_out) return record;
   if (is_text) {
     encode_text(text.string(), TextPlace::start, record);
     if (!text.string().empty()) record.ids.push_back(tokenizer_.eod_token());
-    record.hides_example = is_example;
-  } else if (has_messages || json["prompt"].type() == Type::array) {
-    encode_conversation(json, record);
+    record.hides_example = shape != Shape::none;
+    return record;
+  }
+  if (format_.reading < kCurrentReading) refuse_what_earlier_readings_did(view.json(), shape);
+  if (shape == Shape::ids) {
+    read_tokenized_record(view, tokenizer_, record);
+  } else if (shape == Shape::completion && view["prompt"].type() != Type::array) {
+    encode_completion(std::string(view["prompt"].string()), view["completion"].string(), view, record);
+  } else if (shape == Shape::alpaca && !has_template_) {
+    encode_completion(alpaca_prompt(view["instruction"].string(), view["input"].string_or("")), view["output"].string(),
+                      view, record);
   } else {
-    encode_completion(json, record);
+    encode_conversation(view, record);
   }
   return record;
 }
@@ -120,12 +202,11 @@ int64_t RecordEncoder::shared_tokens(std::string_view text, std::span<const int3
   return std::ranges::mismatch(alone, ids).in2 - ids.begin();
 }
 
-void RecordEncoder::encode_completion(const JsonValue& json, Record& record) {
-  std::string prompt(json["prompt"].string());
-  const std::string_view completion = json["completion"].string();
+void RecordEncoder::encode_completion(std::string prompt, std::string_view completion, const RecordView& view,
+                                      Record& record) {
   if (prompt.empty() && completion.empty()) return;
-  if (const JsonValue system = json[system_key_of(json)];
-      reading_ != kFirstReading && !is_empty_field(system) && !has_as_a_turn(prompt, system.string())) {
+  if (const JsonValue system = system_prompt_of(view);
+      format_.reading != kFirstReading && !is_empty_field(system) && !has_as_a_turn(prompt, system.string())) {
     prompt = fmt::format("{}\n\n{}", system.string(), prompt);
   }
   std::vector<int32_t>& ids = record.ids;
@@ -140,9 +221,9 @@ void RecordEncoder::encode_completion(const JsonValue& json, Record& record) {
       [&](std::string_view spelling) { return has_part(completion, spelling); }, record.remarks);
 }
 
-void RecordEncoder::encode_conversation(const JsonValue& json, Record& record) {
+void RecordEncoder::encode_conversation(const RecordView& view, Record& record) {
   const ChatFormat& format = chat_format_of(tokenizer_);
-  const Conversation conversation = read_conversation(json, reading_, record.remarks);
+  const Conversation conversation = read_conversation(view, format_, format, record.remarks);
   if (std::ranges::count(conversation.is_learnt, true) == 0) {
     const std::vector<Remark> remarks = std::exchange(record.remarks, {}).all();
     for (const Remark& remark : remarks) {
@@ -151,20 +232,21 @@ void RecordEncoder::encode_conversation(const JsonValue& json, Record& record) {
     record.is_left_out = true;
     return;
   }
-  const std::vector<Message>& messages = conversation.messages;
-  const auto render = [&] { return format.transcript(messages); };
-  const ChatFormat::Transcript transcript =
+  const Chat& chat = conversation.chat;
+  const auto render = [&] { return format.transcript(chat); };
+  ChatFormat::Transcript transcript =
       conversation.has_added_system ? with_context("with its system prompt as message 1", render) : render();
-  note_omissions(messages, format, transcript, record.remarks);
+  note_omissions(chat, format, transcript, record.remarks);
+  format_.reading == kCurrentReading ? format.drop_prompted_starts(chat, transcript)
+                                     : open_as_earlier_readings_did(transcript);
   encoder_.encode(transcript.text, TextPlace::start, record.ids);
   special_tokens_.note_first(
-      record.ids, [&](std::string_view spelling) { return is_in_a_message(messages, spelling); }, record.remarks);
+      record.ids, [&](std::string_view spelling) { return is_in_a_message(chat.messages, spelling); }, record.remarks);
   find_responses(transcript, conversation.is_learnt, record);
 }
 
 void RecordEncoder::find_responses(const ChatFormat::Transcript& transcript, const std::vector<bool>& is_learnt,
                                    Record& record) {
-  const ChatFormat& format = tokenizer_.chat_format();
   const std::string_view text = transcript.text;
   // Byte offsets become token offsets by encoding the text again from the previous end-of-turn token. Nothing before
   // that token can change the tokens after it.
@@ -176,13 +258,13 @@ void RecordEncoder::find_responses(const ChatFormat::Transcript& transcript, con
   };
   for (size_t i = 0; i < is_learnt.size(); ++i) {
     if (!is_learnt[i]) continue;
-    const Range response = transcript.responses[i];
+    const auto& [response, closing] = transcript.responses[i];
     const Range tokens{tokens_before(response.begin), tokens_before(response.end)};
-    if (tokens.size() <= 0 || record.ids[tokens.end - 1] != format.end_of_turn()) {
-      refuse("the tokenizer does not read the {} after a response as that token", format.closing_marker());
+    if (tokens.size() <= 0 || record.ids[tokens.end - 1] != closing->token) {
+      refuse("the tokenizer does not read the {} after a response as that token", closing->text);
     }
     record.segment_ends.insert(record.segment_ends.end(), {tokens.begin, tokens.end});
-    known_byte = response.end - std::ssize(format.closing_marker());
+    known_byte = response.end - std::ssize(closing->text);
     known_token = tokens.end - 1;
   }
   if (record.segment_ends.back() < std::ssize(record.ids)) record.segment_ends.push_back(std::ssize(record.ids));

@@ -1,16 +1,17 @@
-// Tokenizes JSONL records, and finds the responses in instruction examples.
+// Tokenizes records, and finds the responses in instruction examples.
 #pragma once
 
 #include "core/error.h"
 #include "core/io/json.h"
 #include "data/chat/chat_format.h"
 #include "data/ingest/chunks.h"
+#include "data/ingest/record_view.h"
 #include "data/ingest/special_tokens.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace lockstep {
 
-/// One JSONL record as tokens.
+/// One record as tokens.
 struct Record {
   std::vector<int32_t> ids;  ///< empty for an empty text
   /// For an instruction example, where each segment of `ids` ends. Segments alternate: context, response, context and
@@ -27,7 +28,8 @@ class NoChatFormat : public InputError {
   using InputError::InputError;
 };
 
-/// Tokenizes records on one thread: text, prompt and completion, or messages. docs/data.md describes them.
+/// Tokenizes records on one thread: text, prompt and completion, conversations, or ready ids. docs/data.md describes
+/// them.
 class RecordEncoder {
  public:
   /// `tokenizer` and `encoder` must outlive this object.
@@ -40,8 +42,9 @@ class RecordEncoder {
 
  private:
   void encode_text(std::string_view text, TextPlace place, Record& record);
-  void encode_completion(const JsonValue& json, Record& record);
-  void encode_conversation(const JsonValue& json, Record& record);
+
+  void encode_completion(std::string prompt, std::string_view completion, const RecordView& view, Record& record);
+  void encode_conversation(const RecordView& view, Record& record);
   /// Sets `record.segment_ends` for a conversation whose `record.ids` are complete.
   void find_responses(const ChatFormat::Transcript& transcript, const std::vector<bool>& is_learnt, Record& record);
   /// The length of the common prefix of `ids` and the ids of `text` encoded alone.
@@ -49,8 +52,8 @@ class RecordEncoder {
 
   const Tokenizer& tokenizer_;
   Encoder& encoder_;
-  std::string text_key_;
-  int reading_;
+  DocumentFormat format_;
+  bool has_template_;
   SpecialTokenFinder special_tokens_;
   std::vector<int32_t> begin_tokens_;
   JsonParser parser_;

@@ -21,6 +21,7 @@ struct Remark {
     marked_context,   ///< the field asks for loss on a message that is not a response
     omitted_field,    ///< a message's field is missing from the chat template's output
     omitted_content,  ///< the chat template dropped part of a message; the subject is its role
+    omitted_option,   ///< the chat template does not read the tools, or this one of `chat_template_kwargs`
     special_token,    ///< the text contains a special token, which is the subject
   };
 
@@ -46,7 +47,7 @@ class Remarks {
 
 struct RemarkCount {
   int64_t documents = 0;
-  std::string first_place;  ///< the first such document's file, and its line if it is a JSONL record
+  std::string first_place;  ///< the first such document's file, and its place there if it is a record
 };
 using RemarkCounts = std::map<Remark, RemarkCount>;
 

@@ -96,8 +96,10 @@ class BpeTokenizer : public Tokenizer {
   void read_chat_format(const TokenizerSettings& settings) {
     if (settings.chat_template.empty())
       refuse("it has none; use an instruction model's tokenizer, or add a {}", kTemplateFile);
-    const auto find_token = [this](const std::string& token) { return pipeline_->vocabulary().find_added(token); };
-    add_stop_token(chat_format_.emplace(settings.chat_template, settings.named_tokens, find_token).end_of_turn());
+    AddedTokenIds added;
+    for (const AddedToken& token : pipeline_->vocabulary().added_tokens()) added[token.content] = token.id;
+    for (const auto& closing : chat_format_.emplace(settings.chat_template, settings.named_tokens, added).closings())
+      add_stop_token(closing.token);
   }
 
   std::string name_;

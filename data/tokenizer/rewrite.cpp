@@ -6,6 +6,8 @@
 
 #include "core/error.h"
 #include "core/io/json.h"
+#include "core/io/utf8.h"
+#include "data/tokenizer/byte_tokenizer.h"
 #include "data/tokenizer/steps.h"
 
 namespace lockstep {
@@ -162,6 +164,44 @@ TokenizerFiles self_contained_files(const Tokenizer& tokenizer) {
   patch_file(files, kSettingsFile, missing_settings(tokenizer, config, steps));
   if (steps["model"]["type"].is_null()) patch_file(files, kTokenizerFile, {{"model", {{"type", "BPE"}}}});
   return files;
+}
+
+std::shared_ptr<const Tokenizer> with_added_tokens(std::shared_ptr<const Tokenizer> tokenizer,
+                                                   const std::vector<std::string>& tokens) {
+  if (tokens.empty()) return tokenizer;
+  TokenizerFiles files = tokenizer->files();
+  nlohmann::json json = parse_json_to_edit(files.at(kTokenizerFile), kTokenizerFile);
+  nlohmann::json& added = json["added_tokens"];
+  const auto add = [&](const AddedToken& token) {
+    if (std::ranges::any_of(added, [&](const nlohmann::json& old) { return old.at("content") == token.content; }))
+      return false;
+    added.push_back({{"id", token.id},
+                     {"content", token.content},
+                     {"single_word", token.is_single_word},
+                     {"lstrip", token.strips_left},
+                     {"rstrip", token.strips_right},
+                     {"normalized", token.is_normalized},
+                     {"special", token.is_special}});
+    return true;
+  };
+  const TokenizerSettings settings = read_settings(files);
+  for (const AddedToken& token : settings.added_tokens) add(token);
+
+  nlohmann::json patch;
+  int64_t next_id = tokenizer->vocab_size();
+  const nlohmann::json& vocabulary = json.at("model").at("vocab");
+  for (const std::string& token : tokens) {
+    if (utf8::valid_length(token) < token.size()) refuse("a token to add is not UTF-8");
+    const int64_t id = vocabulary.value(token, next_id);
+    if (!add({.id = static_cast<int32_t>(id), .content = token, .is_special = true})) continue;
+    if (id == next_id) ++next_id;
+    patch["split_special_tokens"] = false;
+    if (!settings.added_tokens.empty()) (patch["added_tokens_decoder"][std::to_string(id)] = added.back()).erase("id");
+  }
+  if (patch.empty()) return tokenizer;
+  files[kTokenizerFile] = json.dump() + "\n";
+  patch_file(files, kSettingsFile, patch);
+  return make_tokenizer(tokenizer->name() == kBytes ? "bytes with added tokens" : tokenizer->name(), std::move(files));
 }
 
 }  // namespace lockstep

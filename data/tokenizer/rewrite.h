@@ -14,4 +14,9 @@ void apply_settings(TokenizerFiles& files, const TokenizerSettings& settings);
 /// of another class. A file that lacks nothing is unchanged.
 TokenizerFiles self_contained_files(const Tokenizer& tokenizer);
 
+/// The tokenizer with these special tokens after its last id, as transformers' `add_special_tokens` makes it. One that
+/// is an added token already stays as it is. With nothing to add, the result is `tokenizer` itself.
+std::shared_ptr<const Tokenizer> with_added_tokens(std::shared_ptr<const Tokenizer> tokenizer,
+                                                   const std::vector<std::string>& tokens);
+
 }  // namespace lockstep

@@ -32,7 +32,7 @@ std::vector<int32_t> Tokenizer::encode_start(std::string_view text) const {
 }
 
 std::vector<int32_t> Tokenizer::encode_chat_prompt(std::span<const Message> messages) const {
-  return encode(chat_format().prompt(messages));
+  return encode(chat_format().prompt({{messages.begin(), messages.end()}}));
 }
 
 int64_t insert_begin_tokens(std::span<const int32_t> begin, std::vector<int32_t>& ids, int64_t first) {

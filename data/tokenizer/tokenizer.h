@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/integer.h"
-#include "data/chat/message.h"
+#include "data/chat/chat.h"
 
 namespace lockstep {
 
@@ -63,7 +63,7 @@ class Tokenizer {
   /// Whether arbitrary bytes can be encoded. If not, text that is not UTF-8 is refused.
   virtual bool takes_any_bytes() const = 0;
   virtual std::unique_ptr<Encoder> make_encoder() const = 0;
-  /// Refuses if there is no chat template, or one that is not recognised.
+  /// Refuses if there is no chat template, or one that cannot be used.
   virtual const ChatFormat& chat_format() const = 0;
 
   /// Decodes `ids` to text, skipping special tokens and unassigned ids. Invalid UTF-8 is not repaired, so decoding more

@@ -1,5 +1,6 @@
 #include "data/tokenizer/unicode.h"
 
+#include <utf8proc.h>
 #include <bitset>
 #include <map>
 
@@ -48,5 +49,13 @@ bool has_recent_characters(std::string_view text) {
 }
 
 bool is_in_version_9(uint32_t code) { return tables().version_9[code]; }
+
+uint32_t upper_case_of(uint32_t code) { return utf8proc_toupper(static_cast<int32_t>(code)); }
+uint32_t lower_case_of(uint32_t code) { return utf8proc_tolower(static_cast<int32_t>(code)); }
+
+bool is_printable(uint32_t code) {
+  const char category = utf8proc_category_string(static_cast<int32_t>(code))[0];
+  return code == ' ' || (category != 'C' && category != 'Z');
+}
 
 }  // namespace lockstep::unicode

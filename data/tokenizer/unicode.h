@@ -17,6 +17,11 @@ bool has_recent_characters(std::string_view text);
 
 bool is_in_version_9(uint32_t code);
 
+// For chat templates, which compute as Python does.
+uint32_t upper_case_of(uint32_t code);
+uint32_t lower_case_of(uint32_t code);
+bool is_printable(uint32_t code);
+
 /// Whether the code point has the property White_Space. `kSpaces` is the same set, as the inside of a PCRE2 character
 /// class.
 constexpr bool is_space(uint32_t code) {

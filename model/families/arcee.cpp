@@ -11,7 +11,7 @@ ModelSpec read_arcee(const ConfigFields& fields) {
                                             .intermediate_size = 18432,
                                             .max_position_embeddings = 4096,
                                             .rms_norm_eps = 1e-5,
-                                            .squared_relu = true});
+                                            .activation = ops::ActivationKind::squared_relu});
   read_llama_biases(fields, spec);
   return spec;
 }

@@ -14,11 +14,19 @@ Family qwen2_family();
 Family qwen3_family();
 Family granite_family();
 Family arcee_family();
+Family gemma2_family();
+Family gemma3_family();
+Family phi3_family();
+Family gpt_neox_family();
+Family olmo2_family();
+Family olmo3_family();
+Family smollm3_family();
 // NOLINTEND(readability-redundant-declaration)
 
 std::span<const Family> families() {
-  static const std::array all = {gpt2_family(),  llama_family(),   mistral_family(), qwen2_family(),
-                                 qwen3_family(), granite_family(), arcee_family()};
+  static const std::array all = {gpt2_family(),     llama_family(), mistral_family(), qwen2_family(),  qwen3_family(),
+                                 granite_family(),  arcee_family(), gemma2_family(),  gemma3_family(), phi3_family(),
+                                 gpt_neox_family(), olmo2_family(), olmo3_family(),   smollm3_family()};
   return all;
 }
 
@@ -35,18 +43,33 @@ std::vector<std::string> preset_names() {
   return names;
 }
 
-KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported) {
+KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported, const KeyNames& required) {
   KeyNames keys;
   const auto check = [&](std::string_view key, bool differs) {
-    if (differs && std::ranges::count(supported, key) == 0) keys.push_back(key);
+    const bool is_required = std::ranges::count(required, key) > 0;
+    if (differs != is_required && std::ranges::count(supported, key) == 0) keys.push_back(key);
   };
   check("model.position_embedding_type", spec.has_learned_positions());
   check("model.normalization", spec.normalization != ops::NormKind::rmsnorm);
   check("model.squared_relu", spec.squared_relu);
+  check("model.geglu", spec.geglu);
+  check("model.exact_gelu", spec.exact_gelu);
   check("model.swiglu", !spec.swiglu);
+  check("model.layernorm_zero_centered_gamma", spec.layernorm_zero_centered_gamma);
+  check("model.norm_placement", spec.norm_placement != NormPlacement::pre);
+  check("model.parallel_residual", spec.parallel_residual);
   check("model.rotary_percent", spec.rotary_channels() != spec.kv_channels);
   check("model.qk_layernorm", spec.qk_layernorm);
-  check("model.sliding_window", spec.sliding_window > 0);
+  check("model.qk_layernorm_across_heads", spec.qk_layernorm && spec.qk_layernorm_across_heads);
+  const int64_t windowed = spec.windowed_layers();
+  check("model.sliding_window", windowed > 0);
+  check("model.window_attn_skip_freq", windowed > 0 && windowed < spec.num_layers);
+  check("model.rotary_base_local", windowed > 0 && spec.rotary_base_local > 0 &&
+                                       (spec.rotary_base_local != spec.rotary_base || !spec.rotary_scaling.is_none()));
+  check("model.no_rope_freq", spec.no_rope_freq.count(spec.num_layers) > 0);
+  check("model.attn_logit_softcapping", spec.attn_logit_softcapping > 0);
+  check("model.final_logit_softcapping", spec.final_logit_softcapping > 0);
+  check("model.scale_embeddings", spec.scale_embeddings);
   check("model.add_qkv_bias", spec.add_qkv_bias);
   check("model.add_bias_linear", spec.add_bias_linear);
   check("model.add_mlp_bias", spec.add_mlp_bias);

@@ -39,10 +39,14 @@ struct Family {
   std::optional<hugging_face::Location> (*locate)(const ModelSpec& spec, const std::string& module) = nullptr;
   /// Optional: makes `model_type` a value of the key `model.family`, and sets the defaults that this value gives.
   void (*apply_preset)(ModelSpec& spec) = nullptr;
+  /// What the output head is called in the weights' files.
+  std::string_view stored_head = kOutputHead;
+  /// The published configs name code of their own in `auto_map`, which computes the same as transformers' class.
+  bool has_published_code = false;
 };
 
-/// Every family. An export uses the family that its model came from if that can express it, and otherwise the first
-/// that can.
+/// Every family. An export uses the family that its model came from, or that `model.family` names, if that can
+/// express it, and otherwise the first that can.
 std::span<const Family> families();
 
 /// The family of that `model_type`, or null if there is none.
@@ -53,7 +57,8 @@ std::vector<std::string> preset_names();
 
 /// The keys in which `spec` differs from a plain Llama without biases, leaving out the `supported` ones. A new key that
 /// changes the maths is added here, and every family then refuses to export it until that family names it.
-KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported);
+/// The `required` ones are those in which the family always differs from Llama, so they count if `spec` does not.
+KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported, const KeyNames& required = {});
 
 // The largest sizes that a config.json may give.
 inline constexpr int64_t kMostLayers = 4096;

@@ -66,14 +66,9 @@ void write_gpt2(const ModelSpec& spec, nlohmann::json& config) {
 }
 
 KeyNames unsupported_by_gpt2(const ModelSpec& spec) {
-  // In each of these keys GPT-2 differs from Llama, and its config.json has no field to say otherwise.
-  const KeyNames fixed = {"model.position_embedding_type", "model.normalization", "model.swiglu", "model.add_qkv_bias",
-                          "model.add_bias_linear",         "model.add_mlp_bias"};
-  KeyNames keys = keys_beyond_llama(spec, fixed);
-  const KeyNames differing = keys_beyond_llama(spec, {});
-  for (const std::string_view key : fixed) {
-    if (std::ranges::count(differing, key) == 0) keys.push_back(key);
-  }
+  KeyNames keys = keys_beyond_llama(spec, {},
+                                    {"model.position_embedding_type", "model.normalization", "model.swiglu",
+                                     "model.add_qkv_bias", "model.add_bias_linear", "model.add_mlp_bias"});
   if (spec.num_key_value_heads != spec.num_attention_heads) keys.emplace_back("model.num_key_value_heads");
   if (spec.num_attention_heads * spec.kv_channels != spec.hidden_size) keys.emplace_back("model.kv_channels");
   return keys;
@@ -81,33 +76,27 @@ KeyNames unsupported_by_gpt2(const ModelSpec& spec) {
 
 /// GPT-2 stores its matrices as [inputs, outputs], and fuses Q, K and V.
 std::optional<Location> locate_in_gpt2(const ModelSpec& spec, const std::string& module) {
-  if (!spec.has_learned_positions() || spec.swiglu) return std::nullopt;
-  if (module == "model.embed_tokens") return Location{"transformer.wte"};
+  if (!spec.has_learned_positions() || ops::is_gated(spec.activation()) || spec.norm_placement != NormPlacement::pre)
+    return std::nullopt;
+  if (module == kWordEmbedding) return Location{"transformer.wte"};
   if (module == "model.embed_positions") return Location{"transformer.wpe"};
   if (module == "model.norm") return Location{"transformer.ln_f"};
 
-  constexpr std::string_view kLayers = "model.layers.";
-  if (!module.starts_with(kLayers)) return Location{module};
-  const size_t inner = module.find('.', kLayers.size()) + 1;
   const int64_t queries = spec.num_attention_heads * spec.kv_channels;
   const int64_t keys = spec.num_key_value_heads * spec.kv_channels;
-  const std::array<std::pair<std::string_view, Location>, 9> in_a_layer = {{
-      {"input_layernorm", {"ln_1"}},
-      {"post_attention_layernorm", {"ln_2"}},
-      {"self_attn.q_proj", {"attn.c_attn", true, 0, queries + 2 * keys}},
-      {"self_attn.k_proj", {"attn.c_attn", true, queries, queries + 2 * keys}},
-      {"self_attn.v_proj", {"attn.c_attn", true, queries + keys, queries + 2 * keys}},
-      {"self_attn.qkv_proj", {"attn.c_attn", true}},
-      {"self_attn.o_proj", {"attn.c_proj", true}},
-      {"mlp.up_proj", {"mlp.c_fc", true}},
-      {"mlp.down_proj", {"mlp.c_proj", true}},
-  }};
-  for (auto [ours, theirs] : in_a_layer) {
-    if (module.substr(inner) != ours) continue;
-    theirs.module.insert(0, "transformer.h." + module.substr(kLayers.size(), inner - kLayers.size()));
-    return theirs;
-  }
-  return Location{module};
+  return hugging_face::locate_in_layer(
+      module, "transformer.h.",
+      {
+          {"input_layernorm", {"ln_1"}},
+          {"post_attention_layernorm", {"ln_2"}},
+          {"self_attn.q_proj", {"attn.c_attn", true, 0, queries + 2 * keys}},
+          {"self_attn.k_proj", {"attn.c_attn", true, queries, queries + 2 * keys}},
+          {"self_attn.v_proj", {"attn.c_attn", true, queries + keys, queries + 2 * keys}},
+          {"self_attn.qkv_proj", {"attn.c_attn", true}},
+          {"self_attn.o_proj", {"attn.c_proj", true}},
+          {"mlp.up_proj", {"mlp.c_fc", true}},
+          {"mlp.down_proj", {"mlp.c_proj", true}},
+      });
 }
 
 }  // namespace

@@ -7,63 +7,21 @@
 #include "core/error.h"
 
 namespace lockstep {
-namespace {
-
-/// Reads RoPE's fields: rope_theta and rope_scaling in transformers 4, and rope_parameters, which holds both, in 5.
-void read_rotary(const ConfigFields& fields, ModelSpec& spec) {
-  const auto require_whole_heads = [](const ConfigFields& in) {
-    if (in.number("partial_rotary_factor", 1) != 1)
-      in.reject("partial_rotary_factor", "these models rotate whole heads");
-  };
-  require_whole_heads(fields);
-  fields.require_flag("rope_interleaved", false);
-  spec.rotary_base = fields.number("rope_theta", 10000, 1);
-  const char* key = !fields.is_empty("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  if (!fields.has(key)) return;
-
-  const ConfigFields rope = fields.object(key);
-  for (const char* nested : {"full_attention", "sliding_attention"})
-    rope.require_empty(nested, "all layers must rotate alike");
-  require_whole_heads(rope);
-  spec.rotary_base = rope.number("rope_theta", spec.rotary_base, 1);
-  const std::string type = rope.choice(rope.has("rope_type") ? "rope_type" : "type", {"default", "linear", "llama3"});
-  if (type == "default") return;
-  ops::RotaryScaling& scaling = spec.rotary_scaling;
-  scaling.factor = rope.number("factor", NAN, 1);
-  if (type == "linear") return;
-  const char* length = "original_max_position_embeddings";
-  scaling.original_length =
-      fields.count(length, rope.count(length, spec.max_position_embeddings, kMostPositions), kMostPositions);
-  scaling.low_turns = rope.number("low_freq_factor", NAN);
-  scaling.high_turns = rope.number("high_freq_factor", NAN);
-  if (scaling.high_turns <= scaling.low_turns) rope.reject("high_freq_factor", "it must be above low_freq_factor");
-}
-
-nlohmann::json rope_scaling(const ops::RotaryScaling& scaling) {
-  if (scaling.factor == 1) return nullptr;
-  if (scaling.original_length == 0) return {{"rope_type", "linear"}, {"factor", scaling.factor}};
-  return {{"rope_type", "llama3"},
-          {"factor", scaling.factor},
-          {"low_freq_factor", scaling.low_turns},
-          {"high_freq_factor", scaling.high_turns},
-          {"original_max_position_embeddings", scaling.original_length}};
-}
-
-}  // namespace
 
 ModelSpec read_llama_like(const ConfigFields& fields, const LlamaDefaults& defaults) {
   ModelSpec spec{
-      .num_layers = fields.count("num_hidden_layers", 32, kMostLayers),
+      .num_layers = fields.count("num_hidden_layers", defaults.num_hidden_layers, kMostLayers),
       .hidden_size = fields.count("hidden_size", defaults.hidden_size, kWidest),
-      .num_attention_heads = fields.count("num_attention_heads", 32, kMostHeads),
+      .num_attention_heads = fields.count("num_attention_heads", defaults.num_attention_heads, kMostHeads),
       .ffn_hidden_size = fields.count("intermediate_size", defaults.intermediate_size, 4 * kWidest),
       .vocab_size = fields.count("vocab_size", defaults.vocab_size, kLargestTokenId),
       .norm_epsilon = fields.number("rms_norm_eps", defaults.rms_norm_eps),
-      .swiglu = !defaults.squared_relu,
-      .squared_relu = defaults.squared_relu,
+      .swiglu = defaults.activation == ops::ActivationKind::swiglu,
+      .geglu = defaults.activation == ops::ActivationKind::geglu,
+      .squared_relu = defaults.activation == ops::ActivationKind::squared_relu,
       .max_position_embeddings = std::min(
           fields.count("max_position_embeddings", defaults.max_position_embeddings, kLargestTokenId), kMostPositions),
-      .untie_embeddings_and_output_weights = !fields.flag("tie_word_embeddings", false)};
+      .untie_embeddings_and_output_weights = !fields.flag("tie_word_embeddings", defaults.tie_word_embeddings)};
 
   const int64_t heads = spec.num_attention_heads;
   const bool has_a_default = defaults.num_key_value_heads > 0 && !fields.is_null("num_key_value_heads");
@@ -78,13 +36,17 @@ ModelSpec read_llama_like(const ConfigFields& fields, const LlamaDefaults& defau
   if (fields.has("pad_token_id")) {  // as in torch's Embedding, -1 is the last row
     const int64_t rows = spec.vocab_size;
     spec.padding_idx = (fields.count("pad_token_id", 0, rows - 1, -rows) + rows) % rows;
+  } else if (!fields.is_null("pad_token_id") && defaults.pad_token_id < spec.vocab_size) {
+    spec.padding_idx = defaults.pad_token_id;
   }
   if (spec.squared_relu) {
     fields.choice("hidden_act", {"relu2"});
+  } else if (spec.geglu) {
+    fields.choice("hidden_activation", {"gelu_pytorch_tanh", "gelu_new"});
   } else {
     fields.choice("hidden_act", {"silu", "swish"});
   }
-  read_rotary(fields, spec);
+  if (defaults.rope) read_rope(fields, *defaults.rope, spec);
   return spec;
 }
 
@@ -96,10 +58,12 @@ void write_llama_like(const ModelSpec& spec, nlohmann::json& config) {
   config["head_dim"] = spec.kv_channels;
   config["intermediate_size"] = spec.ffn_hidden_size;
   config["max_position_embeddings"] = spec.max_position_embeddings;
-  config["hidden_act"] = spec.squared_relu ? "relu2" : "silu";
+  config[spec.geglu ? "hidden_activation" : "hidden_act"] = spec.geglu          ? "gelu_pytorch_tanh"
+                                                            : spec.squared_relu ? "relu2"
+                                                                                : "silu";
   config["rms_norm_eps"] = spec.norm_epsilon;
   config["rope_theta"] = spec.rotary_base;
-  config["rope_scaling"] = rope_scaling(spec.rotary_scaling);
+  config["rope_scaling"] = rope_scaling_of(spec);
   config["pad_token_id"] = spec.padding_idx >= 0 ? nlohmann::json(spec.padding_idx) : nullptr;
 }
 
@@ -113,34 +77,46 @@ void write_llama_biases(const ModelSpec& spec, nlohmann::json& config) {
   config["mlp_bias"] = spec.add_mlp_bias;
 }
 
-int64_t read_window_of_all_layers(const ConfigFields& fields, const ModelSpec& spec, int64_t window,
-                                  int64_t full_layers) {
-  constexpr std::string_view kReason = "Lockstep needs all layers to have the sliding window, or none";
-  if (fields.has("layer_types")) {
-    const auto are_all = [&](const char* kind) {
-      return fields["layer_types"].text() == nlohmann::json(std::vector<std::string>(spec.num_layers, kind)).dump();
-    };
-    if (are_all("full_attention")) return 0;
-    if (!are_all("sliding_attention") || window == 0) fields.reject("layer_types", kReason);
-    return window;
-  }
-  if (window == 0 || full_layers >= spec.num_layers) return 0;
-  if (full_layers > 0) fields.reject("max_window_layers", kReason);
-  return window;
+int64_t read_window_size(const ConfigFields& fields, int64_t fallback) {
+  return fields.has("sliding_window")       ? fields.count("sliding_window", 0, kLargestTokenId)
+         : fields.is_null("sliding_window") ? 0
+                                            : fallback;
 }
 
-int64_t read_qwen_window(const ConfigFields& fields, const ModelSpec& spec) {
-  if (!fields.flag("use_sliding_window", false) || fields.is_null("sliding_window"))
-    return read_window_of_all_layers(fields, spec, 0, 0);
-  return read_window_of_all_layers(fields, spec, fields.count("sliding_window", 4096, kLargestTokenId),
-                                   fields.count("max_window_layers", 28, kLargestTokenId, 0));
+void read_layer_types(const ConfigFields& fields, int64_t window, const LayerMarks& usual, ModelSpec& spec) {
+  std::vector<int64_t> marks(spec.num_layers);
+  for (int64_t layer = 0; layer < spec.num_layers; ++layer) marks[layer] = window > 0 && usual.at(layer) ? 1 : 0;
+  if (fields.has("layer_types"))
+    marks = fields.choices("layer_types", spec.num_layers, {R"("full_attention")", R"("sliding_attention")"});
+  if (std::ranges::max(marks) == 0) return;
+  if (window == 0) fields.reject("layer_types", "the config gives its sliding_attention no window");
+  spec.sliding_window = window;
+  spec.window_attn_skip_freq = LayerMarks::shortest(marks);
+}
+
+void write_layer_types(const ModelSpec& spec, nlohmann::json& config) {
+  for (int64_t layer = 0; layer < spec.num_layers; ++layer)
+    config["layer_types"].push_back(spec.has_window(layer) ? "sliding_attention" : "full_attention");
+}
+
+nlohmann::json window_size_of(const ModelSpec& spec) {
+  return spec.windowed_layers() > 0 ? nlohmann::json(spec.sliding_window) : nullptr;
+}
+
+void read_qwen_window(const ConfigFields& fields, ModelSpec& spec) {
+  const int64_t window = fields.flag("use_sliding_window", false) ? read_window_size(fields, 4096) : 0;
+  const int64_t full_layers = window > 0 ? fields.count("max_window_layers", 28, kLargestTokenId, 0) : 0;
+  LayerMarks later{std::vector<int64_t>(spec.num_layers, 1)};
+  std::fill_n(later.marks.begin(), std::min(full_layers, spec.num_layers), 0);
+  read_layer_types(fields, window, later, spec);
 }
 
 void write_qwen_window(const ModelSpec& spec, nlohmann::json& config) {
-  const bool slides = spec.sliding_window > 0;
-  config["use_sliding_window"] = slides;
-  config["sliding_window"] = slides ? nlohmann::json(spec.sliding_window) : nullptr;
-  config["max_window_layers"] = slides ? 0 : spec.num_layers;
+  const int64_t windowed = spec.windowed_layers();
+  config["use_sliding_window"] = windowed > 0;
+  config["sliding_window"] = window_size_of(spec);
+  config["max_window_layers"] = spec.num_layers - windowed;
+  if (windowed > 0 && windowed < spec.num_layers) write_layer_types(spec, config);
 }
 
 }  // namespace lockstep

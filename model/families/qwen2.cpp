@@ -11,7 +11,7 @@ ModelSpec read_qwen2(const ConfigFields& fields) {
       fields,
       {.intermediate_size = 22016, .vocab_size = 151936, .max_position_embeddings = 32768, .num_key_value_heads = 32});
   spec.add_qkv_bias = true;
-  spec.sliding_window = read_qwen_window(fields, spec);
+  read_qwen_window(fields, spec);
   return spec;
 }
 
@@ -21,7 +21,8 @@ void write_qwen2(const ModelSpec& spec, nlohmann::json& config) {
 }
 
 KeyNames unsupported_by_qwen2(const ModelSpec& spec) {
-  KeyNames keys = keys_beyond_llama(spec, {"model.sliding_window", "model.add_qkv_bias"});
+  KeyNames keys =
+      keys_beyond_llama(spec, {"model.sliding_window", "model.window_attn_skip_freq", "model.add_qkv_bias"});
   if (!spec.add_qkv_bias) keys.emplace_back("model.add_qkv_bias");
   return keys;
 }

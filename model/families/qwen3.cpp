@@ -14,7 +14,7 @@ ModelSpec read_qwen3(const ConfigFields& fields) {
                                             .head_dim = 128});
   spec.qk_layernorm = true;
   spec.add_qkv_bias = spec.add_bias_linear = fields.flag("attention_bias", false);
-  spec.sliding_window = read_qwen_window(fields, spec);
+  read_qwen_window(fields, spec);
   return spec;
 }
 
@@ -25,8 +25,8 @@ void write_qwen3(const ModelSpec& spec, nlohmann::json& config) {
 }
 
 KeyNames unsupported_by_qwen3(const ModelSpec& spec) {
-  KeyNames keys = keys_beyond_llama(
-      spec, {"model.qk_layernorm", "model.sliding_window", "model.add_qkv_bias", "model.add_bias_linear"});
+  KeyNames keys = keys_beyond_llama(spec, {"model.qk_layernorm", "model.sliding_window", "model.window_attn_skip_freq",
+                                           "model.add_qkv_bias", "model.add_bias_linear"});
   if (!spec.qk_layernorm) keys.emplace_back("model.qk_layernorm");
   if (spec.add_qkv_bias != spec.add_bias_linear) keys.emplace_back("model.add_qkv_bias");  // one field sets both
   return keys;

@@ -14,6 +14,10 @@ double number_or_nan(const JsonValue& value) {
   return value.type() == JsonValue::Type::number ? value.number_or(0) : NAN;
 }
 
+std::vector<JsonValue> items_or_none(const JsonValue& value) {
+  return value.type() == JsonValue::Type::array ? value.items() : std::vector<JsonValue>();
+}
+
 }  // namespace
 
 bool ConfigFields::is_empty(const char* key) const {
@@ -46,6 +50,25 @@ std::string ConfigFields::choice(const char* key, const std::vector<std::string>
   if (value.type() != JsonValue::Type::string || std::ranges::count(supported, value.string()) == 0)
     reject(key, fmt::format("Lockstep supports only {}", fmt::join(supported, ", ")));
   return std::string(value.string());
+}
+
+std::vector<double> ConfigFields::numbers(const char* key, int64_t count) const {
+  std::vector<double> values;
+  for (const JsonValue& item : items_or_none(object_[key])) values.push_back(number_or_nan(item));
+  if (std::ssize(values) != count ||
+      !std::ranges::all_of(values, [](double value) { return value >= 1e-30 && value <= 1e30; }))
+    reject(key, fmt::format("it must be a list of {} positive numbers", count));
+  return values;
+}
+
+std::vector<int64_t> ConfigFields::choices(const char* key, int64_t count,
+                                           const std::vector<std::string>& supported) const {
+  std::vector<int64_t> indices;
+  for (const JsonValue& item : items_or_none(object_[key]))
+    indices.push_back(std::ranges::find(supported, item.text()) - supported.begin());
+  if (std::ssize(indices) != count || std::ranges::count(indices, std::ssize(supported)) > 0)
+    reject(key, fmt::format("it must be a list of {}, each {}", count, fmt::join(supported, " or ")));
+  return indices;
 }
 
 ConfigFields ConfigFields::object(const char* key) const {

@@ -27,6 +27,10 @@ class ConfigFields {
   bool flag(const char* key, bool fallback) const;
   /// A string field that must be one of `supported`, the first of which is the default.
   std::string choice(const char* key, const std::vector<std::string>& supported) const;
+  /// A required list of `count` positive numbers.
+  std::vector<double> numbers(const char* key, int64_t count) const;
+  /// A required list of `count` values, each as its index in `supported`, which are written as JSON.
+  std::vector<int64_t> choices(const char* key, int64_t count, const std::vector<std::string>& supported) const;
   ConfigFields object(const char* key) const;
 
   void require_flag(const char* key, bool supported) const;

@@ -8,22 +8,27 @@ namespace lockstep::hugging_face {
 
 Description read_config(const std::string& text, const std::string& source) {
   JsonParser parser;
-  const ConfigFields fields(with_context(source, [&] { return parser.parse_object(text); }), source + ": ");
-  std::vector<std::string> types;
+  const ConfigFields whole(with_context(source, [&] { return parser.parse_object(text); }), source + ": ");
+  std::vector<std::string> types = {kMultimodalGemma};
   for (const Family& family : families()) types.emplace_back(family.model_type);
-  if (!fields.has("model_type")) fields.reject("model_type", "it must name the model's family");
-  const Family& family = *find_family(fields.choice("model_type", types));
+  if (!whole.has("model_type")) whole.reject("model_type", "it must name the model's family");
+  const std::string type = whole.choice("model_type", types);
+  const bool is_multimodal = type == kMultimodalGemma;
+  const Family& family = *find_family(is_multimodal ? "gemma3_text" : type);
+  const ConfigFields fields = is_multimodal ? whole.object("text_config") : whole;
 
-  fields.require_empty("quantization_config", "Lockstep reads only fp32, bf16 and fp16 weights");
-  fields.require_empty("auto_map", "Lockstep cannot know what the model's own code computes");
+  whole.require_empty("quantization_config", "Lockstep reads only fp32, bf16 and fp16 weights");
+  if (!family.has_published_code)
+    whole.require_empty("auto_map", "Lockstep cannot know what the model's own code computes");
   fields.require_empty("pruned_heads", "all layers must have all heads");
   fields.require_empty("per_layer_config", "all layers must be alike");
   fields.require_empty("dual_chunk_attention_config", "Lockstep has no such attention");
   fields.require_flag("is_causal", true);
-
   const bool has_dropout =
       family.has_dropout != nullptr ? family.has_dropout(fields) : fields.number("attention_dropout", 0, 0) > 0;
-  return {family.read_config(fields), has_dropout};
+  ModelSpec spec = family.read_config(fields);
+  if (family.apply_preset != nullptr) spec.family = family.model_type;
+  return {spec, has_dropout, is_multimodal};
 }
 
 std::vector<int32_t> read_end_ids(const std::string& text, const std::string& source) {

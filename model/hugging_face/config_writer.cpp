@@ -13,11 +13,12 @@ namespace {
 
 using Json = nlohmann::json;
 
-const Family& family_to_export(const ModelSpec& spec, const Json& original_type) {
+const Family& find_family_to_export(const ModelSpec& spec, const Json& original_type) {
   const auto obstacles = [&](const Family& family) { return family.unsupported_keys(spec).size(); };
   const Family* original = original_type.is_string() ? find_family(original_type.get<std::string>()) : nullptr;
-  if (original != nullptr && obstacles(*original) == 0) return *original;
-
+  for (const Family* preferred : {original, find_family(spec.family)}) {
+    if (preferred != nullptr && obstacles(*preferred) == 0) return *preferred;
+  }
   const Family& nearest = *std::ranges::min_element(families(), {}, obstacles);
   if (obstacles(nearest) == 0) return nearest;
   refuse("this model fits none of the families that Lockstep exports: the nearest, {}, cannot express its value of {}",
@@ -61,11 +62,23 @@ std::string write_generation_config(const std::string& original, const SpecialTo
   return config.dump(2) + "\n";
 }
 
+std::string family_to_export(const ModelSpec& spec, const std::string& original) {
+  return std::string(
+      find_family_to_export(spec, with_tokens(original, "config.json", {}).value("model_type", Json())).model_type);
+}
+
 std::string write_config(const ModelSpec& spec, DType dtype, const std::string& original, const SpecialTokens& tokens) {
   Json config = with_tokens(original, "config.json", tokens);
-  const Family& family = family_to_export(spec, config.value("model_type", Json()));
-  for (const char* outdated :
-       {"rope_parameters", "original_max_position_embeddings", "layer_types", "transformers_version", "_name_or_path"})
+  if (config.value("model_type", Json()) == kMultimodalGemma) {
+    Json text = config.at("text_config");
+    for (const char* key : {"bos_token_id", "eos_token_id"}) {
+      if (config.contains(key)) text[key] = config[key];
+    }
+    config = text;
+  }
+  const Family& family = find_family_to_export(spec, config.value("model_type", Json()));
+  for (const char* outdated : {"rope_parameters", "original_max_position_embeddings", "layer_types",
+                               "transformers_version", "_name_or_path", "auto_map"})
     config.erase(outdated);
 
   const char* values = dtype == DType::fp32 ? "float32" : dtype == DType::bf16 ? "bfloat16" : "float16";

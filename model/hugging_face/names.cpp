@@ -23,4 +23,20 @@ Location locate_tensor(const ModelSpec& spec, const std::string& tensor) {
   return location;
 }
 
+Location locate_in_layer(const std::string& module, std::string_view layers,
+                         const std::map<std::string_view, Location>& renamed) {
+  constexpr std::string_view kOurs = "model.layers.";
+  if (!module.starts_with(kOurs)) return {module};
+  const size_t inner = module.find('.', kOurs.size()) + 1;
+  const auto known = renamed.find(std::string_view(module).substr(inner));
+  Location location = known != renamed.end() ? known->second : Location{module.substr(inner)};
+  location.module.insert(0, std::string(layers) + module.substr(kOurs.size(), inner - kOurs.size()));
+  return location;
+}
+
+Location locate_stored(const ModelSpec& spec, const std::string& tensor) {
+  if (tensor != "lm_head.weight") return locate_tensor(spec, tensor);
+  return {std::string(find_family(spec.family)->stored_head) + ".weight"};
+}
+
 }  // namespace lockstep::hugging_face

@@ -34,7 +34,20 @@ constexpr size_t kMostShards = 512;  // each shard's file is held open
 
 /// Old files hold the causal mask and the rotary frequencies. They are ignored, as transformers too recomputes them.
 bool is_a_derived_buffer(const std::string& name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+  return name.ends_with(".attn.bias") || name.ends_with(".attention.bias") || name.ends_with(".masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq");
+}
+
+bool is_for_images(const std::string& name) {
+  return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
+}
+
+/// The names that a tensor may be stored under. A model that was saved without its output head lacks the first part,
+/// such as "model.", and a multimodal one has its language model under a prefix.
+std::vector<std::string> spellings_of(const std::string& name) {
+  const std::string rest = name.substr(name.find('.') + 1);
+  if (rest == "weight") return {name, kHead, "language_model." + name};
+  return {name, rest, "language_model." + name, "model.language_model." + rest};
 }
 
 class Weights : public WeightSource {
@@ -43,13 +56,14 @@ class Weights : public WeightSource {
     for (const std::string& name : shard_names(folder)) add_file(name);
     std::set<std::string> used;
     for (const auto& [name, shape] : shapes_) {
-      std::vector<Location> candidates = {locate_tensor(spec, name)};
-      if (name == kEmbedding && spec.ties_embeddings()) candidates.push_back({kHead});
+      std::vector<Location> candidates = {locate_stored(spec, name)};
+      if (name == kEmbedding && spec.ties_embeddings()) candidates.push_back(locate_stored(spec, kHead));
       for (Location location : candidates) {
-        // A model that was saved without its output head lacks the names' first part, such as "model.".
-        if (!homes_.contains(location.module) && location.module != kHead)
-          location.module.erase(0, location.module.find('.') + 1);
-        if (!homes_.contains(location.module)) continue;
+        const std::vector<std::string> spellings = spellings_of(location.module);
+        const auto stored =
+            std::ranges::find_if(spellings, [&](const std::string& one) { return homes_.contains(one); });
+        if (stored == spellings.end()) continue;
+        location.module = *stored;
         check(location, shape);
         used.insert(location.module);
         places_[name].push_back(location);
@@ -57,7 +71,7 @@ class Weights : public WeightSource {
       if (!places_.contains(name)) refuse("{} has no tensor {}", folder.string(), candidates.front().module);
     }
     for (const auto& [name, file] : homes_) {
-      if (!used.contains(name) && !is_a_derived_buffer(name))
+      if (!used.contains(name) && !is_a_derived_buffer(name) && !(spec.family == "gemma3_text" && is_for_images(name)))
         refuse("{} has the tensor {}, for which the model of its config.json has no place", file->path().string(),
                name);
     }
@@ -99,9 +113,19 @@ class Weights : public WeightSource {
   std::vector<float> read_at(const Location& location, bool is_vector, Range rows, Range cols) const {
     const SafetensorsFile& file = *homes_.at(location.module);
     Range& outputs = is_vector ? cols : rows;
-    outputs = {outputs.begin + location.first_output, outputs.end + location.first_output};
-    if (!location.is_transposed) return file.read(location.module, rows, cols);
-    return transposed(file.read(location.module, cols, rows), cols.size());
+    if (location.is_transposed) {
+      outputs = {location.stored_output(outputs.begin), location.stored_output(outputs.end)};
+      return transposed(file.read(location.module, cols, rows), cols.size());
+    }
+    std::vector<float> values;
+    for (Range left = outputs; left.size() > 0; left.begin += outputs.size()) {
+      const int64_t end =
+          location.interleave > 0 ? std::min(round_up(left.begin + 1, location.interleave), left.end) : left.end;
+      outputs = {location.stored_output(left.begin), location.stored_output(left.begin) + end - left.begin};
+      const std::vector<float> run = file.read(location.module, rows, cols);
+      values.insert(values.end(), run.begin(), run.end());
+    }
+    return values;
   }
 
   fs::path folder_;

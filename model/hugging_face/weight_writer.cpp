@@ -22,6 +22,13 @@ namespace fs = std::filesystem;
 struct Assembly {
   std::map<int64_t, std::string> parts;  ///< our tensors' names, by the output at which each begins
   bool is_transposed = false;
+  int64_t interleave = 0;  ///< as in `Location`
+
+  void add(const Location& location, const std::string& tensor) {
+    parts[location.first_output] = tensor;
+    is_transposed = location.is_transposed;
+    interleave = location.interleave;
+  }
 };
 using Assemblies = std::map<std::string, Assembly>;
 
@@ -47,7 +54,17 @@ void write_tensor(const Assembly& assembly, const WeightSource& source, DType dt
   const auto write = dtype == DType::fp32   ? write_as<float>
                      : dtype == DType::bf16 ? write_as<BFloat16>
                                             : write_as<Float16>;
-  std::vector<float> whole;  // only for GPT-2's transposed matrices, which are small
+  if (assembly.interleave > 0) {
+    const std::vector<int64_t>& shape = source.shapes().at(assembly.parts.begin()->second);
+    for (int64_t first = 0; first < shape.front(); first += assembly.interleave) {
+      const Range run{first, first + assembly.interleave};
+      for (const auto& [first_output, name] : assembly.parts)
+        write(shape.size() == 1 ? source.read(name, {0, 1}, run) : source.read(name, run, {0, shape.back()}), name,
+              file);
+    }
+    return;
+  }
+  std::vector<float> whole;  // only for the transposed matrices, which are small
   for (const auto& [first_output, name] : assembly.parts) {
     const std::vector<int64_t>& shape = source.shapes().at(name);
     const int64_t rows_at_a_time = ceil_div(kMiB, shape.back());
@@ -78,7 +95,7 @@ void write_file(const fs::path& path, const Assemblies& assemblies, const Weight
 /// layer's is adapted.
 std::set<std::string> target_modules(const ModelSpec& spec) {
   const auto last_part = [](const std::string& module) { return module.substr(module.rfind('.') + 1); };
-  const std::vector<MatrixShape> linears = inventory_of(spec).linears;
+  const std::vector<MatrixShape> linears = adaptable_modules(spec);
   std::set<std::string> ambiguous;
   for (const MatrixShape& linear : linears) {
     if (!is_lora_target(spec, linear.module)) ambiguous.insert(last_part(locate(spec, linear.module).module));
@@ -92,15 +109,48 @@ std::set<std::string> target_modules(const ModelSpec& spec) {
   return targets;
 }
 
+std::string peft_name(const std::string& module, std::string_view tensor) {
+  return fmt::format("base_model.model.{}{}", module, tensor);
+}
+
+void add_factors(const ModelSpec& spec, const std::string& module, Assemblies& all) {
+  Location location = locate(spec, module);
+  const bool is_embedding = module == kWordEmbedding;
+  // peft keeps an embedding's A as [r, vocabulary].
+  all[peft_name(location.module, is_embedding ? ".lora_embedding_A" : ".lora_A.weight")].add(
+      {.is_transposed = is_embedding}, lora_a_name(spec, module));
+  location.is_transposed = false;
+  all[peft_name(location.module, is_embedding ? ".lora_embedding_B" : ".lora_B.weight")].add(location,
+                                                                                             lora_b_name(module));
+}
+
+/// Adds the whole tensors of the base model that `weights` has, and returns peft's `modules_to_save`. The others are
+/// adapted modules whose vocabulary has grown.
+std::set<std::string> add_whole_tensors(const ModelSpec& spec, const WeightSource& weights, Assemblies& all) {
+  std::set<std::string> saved;
+  const auto add = [&](const std::string& module, const std::string& kind, const std::string& tensor) {
+    const std::string theirs = locate(spec, module).module;
+    if (is_module_to_save(spec, module)) saved.insert(theirs);
+    all[peft_name(theirs, (is_lora_target(spec, module) ? ".base_layer" : "") + kind)].add(locate_tensor(spec, tensor),
+                                                                                           tensor);
+  };
+  for (const auto& [name, shape] : weights.shapes()) {
+    if (is_lora_factor(name)) continue;
+    const std::string module = name.substr(0, name.rfind('.'));
+    add(module, name.substr(module.size()), name);
+    if (module == kWordEmbedding && spec.ties_embeddings()) add(kOutputHead, ".weight", name);
+  }
+  return saved;
+}
+
 }  // namespace
 
 void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSource& weights,
                    const WeightFormat& format) {
   Assemblies all;
   for (const auto& [name, shape] : weights.shapes()) {
-    const Location location = locate_tensor(spec, name);
-    all[location.module].parts[location.first_output] = name;
-    all[location.module].is_transposed = location.is_transposed;
+    const Location location = locate_stored(spec, name);
+    all[location.module].add(location, name);
   }
   std::vector<Assemblies> shards;
   int64_t total = 0;
@@ -130,19 +180,16 @@ void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSo
 void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
                    const fs::path& base) {
   Assemblies all;
-  for (const MatrixShape& linear : inventory_of(spec).linears) {
-    if (!is_lora_target(spec, linear.module)) continue;
-    const Location location = locate(spec, linear.module);
-    all[fmt::format("base_model.model.{}.lora_A.weight", location.module)].parts[0] = lora_a_name(spec, linear.module);
-    all[fmt::format("base_model.model.{}.lora_B.weight", location.module)].parts[location.first_output] =
-        lora_b_name(linear.module);
+  for (const MatrixShape& matrix : adaptable_modules(spec)) {
+    if (is_lora_target(spec, matrix.module)) add_factors(spec, matrix.module, all);
   }
+  const std::set<std::string> saved = add_whole_tensors(spec, factors, all);
   write_file(folder / "adapter_model.safetensors", all, factors, dtype);
 
   const LoraSpec& lora = spec.lora;
   const std::optional<HubSnapshot> snapshot = snapshot_at(base);
   const bool is_whole = lora.alpha == std::trunc(lora.alpha) && lora.alpha < 1e9;  // some loaders want an integer
-  const nlohmann::json config = {
+  nlohmann::json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
       {"base_model_name_or_path", snapshot ? snapshot->id : base.string()},
@@ -154,6 +201,8 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
       {"fan_in_fan_out", locate(spec, inventory_of(spec).linears.front().module).is_transposed},
       {"bias", "none"},
       {"inference_mode", true}};
+  if (!saved.empty()) config["modules_to_save"] = saved;
+  if (spec.ties_embeddings() && saved.contains(kOutputHead)) config["ensure_weight_tying"] = true;
   write_file_atomically(folder / "adapter_config.json", dump_json(config, 2) + "\n");
 }
 

@@ -17,7 +17,8 @@ struct WeightFormat {
 void write_weights(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& weights,
                    const WeightFormat& format);
 
-/// Writes peft's adapter_model.safetensors and adapter_config.json, from the factors that `spec.lora` makes.
+/// Writes peft's adapter_model.safetensors and adapter_config.json, from the factors that `spec.lora` makes and any
+/// whole tensors beside them.
 /// `base` is the absolute folder of the model that they adapt; one in the hub's cache is named by its id and commit.
 void write_adapter(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
                    const std::filesystem::path& base);

@@ -18,8 +18,9 @@ Copies kv_copies_of(const ModelContext& context) { return {context.groups.kv_hea
 
 int64_t heads_in(const Extent& channels, const AttentionSpec& spec) { return channels.held.size() / spec.head_size; }
 
-std::optional<QkNorm> qk_norm(const ModelContext& context, const AttentionSpec& spec, const std::string& name) {
-  return spec.qk_norm ? std::make_optional<QkNorm>(context, *spec.qk_norm, name, spec.head_size) : std::nullopt;
+std::optional<QkNorm> qk_norm(const ModelContext& context, const AttentionSpec& spec, const std::string& name,
+                              int64_t heads) {
+  return spec.qk_norm ? std::make_optional<QkNorm>(context, spec, *spec.qk_norm, name, heads) : std::nullopt;
 }
 
 /// Views of the three parts of a fused [tokens, Q | K | V] tensor.
@@ -49,13 +50,14 @@ Attention::Attention(const ModelContext& context, const AttentionSpec& spec, Rot
             {name + ".k_proj", kv_channels_, kv_copies_of(context)},
             {name + ".v_proj", kv_channels_, kv_copies_of(context)}},
            spec.qkv_bias),
-      q_norm_(qk_norm(context, spec, name + ".q_norm")),
-      k_norm_(qk_norm(context, spec, name + ".k_norm")),
+      q_norm_(qk_norm(context, spec, name + ".q_norm", spec.heads)),
+      k_norm_(qk_norm(context, spec, name + ".k_norm", spec.kv_heads)),
       output_(context, name + ".o_proj", q_channels_.global, spec.output_bias),
-      qkv_exchange_(context, {heads_in(q_channels_, spec), heads_in(kv_channels_, spec), heads_in(kv_channels_, spec)},
+      qkv_exchange_(context, *context.groups.context,
+                    {heads_in(q_channels_, spec), heads_in(kv_channels_, spec), heads_in(kv_channels_, spec)},
                     spec.head_size),
-      repeated_exchange_(context, std::vector(3, heads_in(q_channels_, spec)), spec.head_size),
-      output_exchange_(context, {heads_in(q_channels_, spec)}, spec.head_size) {
+      repeated_exchange_(context, *context.groups.context, std::vector(3, heads_in(q_channels_, spec)), spec.head_size),
+      output_exchange_(context, *context.groups.context, {heads_in(q_channels_, spec)}, spec.head_size) {
   if (context.is_bitwise() && spec.kv_heads < spec.heads) grouped_.emplace(context, spec);
 }
 
@@ -85,7 +87,7 @@ Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved
   if (cache != nullptr && cache->has_past()) {
     const Qkv past(seen, 0);
     context_.backend.run(ops::DecodeAttention{Qkv(saved.qkv, width).q, past.k, past.v, saved.attention_output,
-                                              head_size, spec_.multiplier});
+                                              head_size, spec_.multiplier, spec_.soft_cap});
   } else {
     context_.backend.run(op_for(batch, saved, saved.attention_output));
   }
@@ -173,7 +175,8 @@ ops::Attention Attention::op_for(const Microbatch& batch, const Saved& saved, co
           .document_starts = batch.document_starts(),
           .window = spec_.window < batch.seq_length() ? spec_.window : 0,
           .longest_document = batch.longest_document(),
-          .multiplier = spec_.multiplier};
+          .multiplier = spec_.multiplier,
+          .soft_cap = spec_.soft_cap};
 }
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ namespace lockstep {
 ///
 ///   Q, K, V = x W_qkvᵀ                      column-parallel: each tensor rank makes heads / tp whole heads
 ///   Q, K    = RoPE(norm(Q)), RoPE(norm(K))  if the spec has RoPE, and QK norm
-///   O       = softmax(Q Kᵀ / √head_size + mask) V, head by head; `multiplier` can replace 1 / √head_size
+///   O       = softmax(Q Kᵀ / √head_size + mask) V, head by head; the spec may change the scale, and cap the scores
 ///   y       = O W_oᵀ                        row-parallel
 ///
 /// x and y are [tokens / sp, hidden]. The scores are never stored: as in FlashAttention, the backward pass recomputes

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "model/lora/embedding_adapter.h"
 #include "model/microbatch.h"
 
 namespace lockstep {
@@ -20,7 +23,7 @@ struct VocabularyShard {
 /// The vocabulary-parallel word embedding, plus learned positions if the model has them. See model/context.h for the
 /// notation.
 ///
-///   y = embedding_multiplier × dropout(E[token] + P[position])
+///   y = multiplier × dropout(E[token] + P[position])
 ///
 ///   E  [padded vocabulary / tp, hidden]  split by rows; a rank yields zeros for the ids that it lacks
 ///   P  [positions, hidden]               replicated
@@ -34,19 +37,25 @@ class Embedding {
 
   const VocabularyShard& words() const { return words_; }
 
-  Units units() const { return positions_ ? Units{words_.slot.unit, positions_.unit} : Units{words_.slot.unit}; }
+  Units units() const;
+  /// The units whose weights `backward_weight` reads: none, but for a LoRA adapter's.
+  Units units_read_backward() const { return adapter_ ? Units{adapter_->a().unit} : Units(); }
 
   /// Returns y. Collective over the tensor group.
   Buffer forward(const Microbatch& batch) const;
-  /// Adds to the gradients of E and P, and reads no weights. Collective over the tensor group.
+  /// Adds to the gradients of E, P and the adapter. Collective over the tensor group.
   void backward_weight(Buffer d_y, const Microbatch& batch) const;
 
  private:
+  /// Adds d_y to the rows of a table that has the word embedding's ids.
+  void add_to_rows(const Slot& table, const Tensor& d_y, const Microbatch& batch) const;
   void scale_and_drop(const Tensor& x, const Microbatch& batch) const;
 
   const ModelContext& context_;
   VocabularyShard words_;
   Slot positions_;
+  std::optional<EmbeddingAdapter> adapter_;
+  float multiplier_;
 };
 
 }  // namespace lockstep

@@ -20,7 +20,7 @@ Mlp::Mlp(const ModelContext& context, const MlpSpec& spec, const std::string& na
       down_(context, name + ".down_proj", channels_.global, spec.bias) {}
 
 Buffer Mlp::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {
-  // x [tokens / sp, hidden] -> pre_activation -> activated, both [tokens, ffn / tp]. SwiGLU's pre_activation is twice
+  // x [tokens / sp, hidden] -> pre_activation -> activated, both [tokens, ffn / tp]. A gated pre_activation is twice
   // as wide.
   if (batch.has_gelu_epilogue()) {
     saved.activated = allocate_activation(batch);
@@ -55,7 +55,7 @@ Buffer Mlp::backward_input(const Tensor& x, const Tensor& d_y, const Microbatch&
 }
 
 void Mlp::activation_backward(const Tensor& d_activated, const Microbatch& batch, Saved& saved) const {
-  // The op can cast SwiGLU's two halves to FP8 only if their width is a multiple of 16. At other widths, which only a
+  // The op can cast gate and up to FP8 only if their width is a multiple of 16. At other widths, which only a
   // CPU takes in FP8, the linear layer casts the gradient itself.
   const bool can_cast = !spec_.is_gated() || d_activated.cols() % ops::kFp8Multiple == 0;
   const CastRequest request = can_cast ? up_.request_gradient(batch, saved.up) : CastRequest();

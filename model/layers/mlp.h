@@ -7,7 +7,7 @@ namespace lockstep {
 /// The feed-forward block, with its inner channels split among the tensor ranks. See model/context.h for the notation.
 ///
 ///   GELU, squared ReLU  y = act(x W_upᵀ) W_downᵀ
-///   SwiGLU              y = (silu(x W_gateᵀ) ⊙ x W_upᵀ) W_downᵀ, with gate and up fused into one GEMM
+///   SwiGLU, GeGLU       y = (act(x W_gateᵀ) ⊙ x W_upᵀ) W_downᵀ, with gate and up fused into one GEMM
 ///
 /// W_gate and W_up are column-parallel, [ffn / tp, hidden], and W_down is row-parallel, [hidden, ffn / tp]. The
 /// activation is element-wise, so the only collectives are those layers': one all-reduce in each direction, or with
@@ -15,7 +15,7 @@ namespace lockstep {
 class Mlp {
  public:
   struct Saved {
-    Buffer pre_activation;  ///< [tokens, ffn / tp], or gate | up for SwiGLU; after `backward_input`, its gradient
+    Buffer pre_activation;  ///< [tokens, ffn / tp], or gate | up if gated; after `backward_input`, its gradient
     Buffer activated;       ///< [tokens, ffn / tp]: the down projection's input
     Linear::Saved up;
     Linear::Saved down;

@@ -8,8 +8,6 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kHead = "lm_head";
-
 VocabularyShard head_weights(const ModelContext& context, const Embedding* embedding) {
   if (!context.spec.ties_embeddings()) return VocabularyShard::declare_untied_head(context);
   return embedding != nullptr ? embedding->words() : VocabularyShard::declare_embedding(context);
@@ -17,7 +15,7 @@ VocabularyShard head_weights(const ModelContext& context, const Embedding* embed
 
 Projection head_outputs(const ModelContext& context) {
   const auto [ids, padding] = VocabularyShard::rows_of(context);
-  return {.name = kHead, .outputs = {context.spec.vocab_size, ids}, .padding = padding};
+  return {.name = kOutputHead, .outputs = {context.spec.vocab_size, ids}, .padding = padding};
 }
 
 }  // namespace
@@ -29,32 +27,33 @@ OutputHead::OutputHead(const ModelContext& context, const Embedding* embedding)
       adapter_(context, {head_outputs(context)}, Extent::whole(context.spec.hidden_size), context.replicated_factor()),
       weights_(head_weights(context, embedding)),
       vocabulary_(context, *context.groups.tensor, {head_outputs(context).as_depth()}),
-      linear_number_(context.linear_numbers.of(kHead)) {}
+      linear_number_(context.linear_numbers.of(kOutputHead)) {}
 
 void OutputHead::cross_entropy(Buffer x, const Microbatch& batch, const Tensor& loss_sum) const {
-  run_chunks(SequenceAllGather(context_, batch, normalize(std::move(x)).output).result(), batch, {loss_sum}, {});
+  run_chunks(SequenceAllGather(context_, batch, normalize(x).output).result(), batch, {loss_sum}, {});
 }
 
 Buffer OutputHead::cross_entropy_and_backward(Buffer x, const Microbatch& batch, const Loss& loss) const {
-  const Norm::Saved normed = normalize(std::move(x));  // [tokens / sp, hidden]
+  const Norm::Saved normed = normalize(x);  // [tokens / sp, hidden]
   Buffer d_normed = vocabulary_.allocate_result("head input gradient", batch.size(), context_.spec.hidden_size);
   // With sequence parallelism, an all-gather to [tokens, hidden] comes first.
   run_chunks(SequenceAllGather(context_, batch, normed.output).result(), batch, loss, d_normed);
   // Each rank's d_normed covers only its vocabulary shard: all-reduce, or reduce-scatter, to [tokens / sp, hidden].
   d_normed = TensorParallelReduce(context_, batch, std::move(d_normed)).result();
   divide_by_logits_scaling(d_normed);
-  return norm_.backward(normed, std::move(d_normed), {});
+  return norm_.backward(x, normed, std::move(d_normed), {});
 }
 
 std::vector<float> OutputHead::logits_at(Buffer x, int64_t token) const {
-  const Norm::Saved normed = normalize(std::move(x));
+  const Norm::Saved normed = normalize(x);
   Adapter::Saved unused;
-  const Buffer logits = logits_of(normed.output.slice_rows(token, 1), {}, unused);
+  Buffer logits = logits_of(normed.output.slice_rows(token, 1), {}, unused);
+  if (Buffer limited = capped(logits)) logits = std::move(limited);
   return download_floats(context_.backend, logits.slice_cols(0, weights_.ids.size()));
 }
 
-Norm::Saved OutputHead::normalize(Buffer x) const {
-  Norm::Saved normed = norm_.forward(std::move(x));
+Norm::Saved OutputHead::normalize(const Tensor& x) const {
+  Norm::Saved normed = norm_.forward(x);
   divide_by_logits_scaling(normed.output);
   return normed;
 }
@@ -67,10 +66,10 @@ void OutputHead::divide_by_logits_scaling(const Tensor& x) const {
 
 void OutputHead::show(const Microbatch& batch, ActivationObserver::End end, const Tensor& values) const {
   const auto factor = static_cast<float>(context_.spec.logits_scaling);
-  if (factor == 1 || !batch.is_observed(kHead)) return batch.show(kHead, end, values);
+  if (factor == 1 || !batch.is_observed(kOutputHead)) return batch.show(kOutputHead, end, values);
   const Buffer unscaled = context_.backend.allocate_like({"observed output"}, values);
   context_.backend.run(ops::BiasDropoutAdd{.in = values, .out = unscaled, .scale = factor});
-  batch.show(kHead, end, unscaled);
+  batch.show(kOutputHead, end, unscaled);
 }
 
 int64_t OutputHead::chunk_size(const Microbatch& batch, int64_t first) const {
@@ -113,8 +112,21 @@ void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const
       context_.backend.run(ops::Matmul{.a = d_logits, .b = weights, .out = d_x.slice_cols(own.begin, own.size())});
     adapter_.backward_input(logits, d_x, dropout, saved);
     adapter_.backward_weight(x, logits, dropout, saved, batch);
-    if (!context_.is_frozen()) add_matrix_gradient(context_, weights_.slot, logits, x, batch);
+    if (weights_.slot.group == ParameterGroup::trained) add_matrix_gradient(context_, weights_.slot, logits, x, batch);
   }
+}
+
+Buffer OutputHead::capped(const Tensor& logits) const {
+  const auto cap = static_cast<float>(context_.spec.final_logit_softcapping);
+  if (cap == 0) return {};
+  Buffer limited = context_.backend.allocate_like({"logits"}, logits);
+  context_.backend.run(ops::SoftCap{.in = logits, .out = limited, .cap = cap});
+  return limited;
+}
+
+void OutputHead::cap_backward(const Tensor& d_capped, const Tensor& logits) const {
+  context_.backend.run(
+      ops::SoftCap{logits, d_capped, logits, static_cast<float>(context_.spec.final_logit_softcapping)});
 }
 
 Buffer OutputHead::allocate_stats(int64_t rows) const {
@@ -126,6 +138,9 @@ Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) co
   Communicator& tensor = *context_.groups.tensor;
   const int64_t count = op.shard.logits.rows();
   const Buffer stats = allocate_stats(tensor.size() * count);
+  const Tensor logits = op.shard.logits;
+  const Buffer limited = capped(logits);
+  if (limited) op.shard.logits = limited;
   op.stats = stats;
   op.loss_sum = loss_sum;
   op.computes_stats = tensor.size() == 1;
@@ -136,7 +151,8 @@ Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) co
     tensor.all_gather(stats);
   }
   context_.backend.run(op);
-  return Gathered(op.shard.logits);
+  if (limited && op.gradient) cap_backward(limited, logits);
+  return Gathered(logits);
 }
 
 Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const {
@@ -145,12 +161,14 @@ Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor
   Gathered whole = vocabulary_.whole_rows(shard);  // [count, vocabulary]
   const Buffer stats = allocate_stats(shard.rows());
   const Buffer losses = backend.allocate({"token losses"}, DType::fp32, 1, shard.rows());
-  op.shard.logits = whole;
+  const Buffer limited = capped(whole);
+  op.shard.logits = limited ? Tensor(limited) : whole;
   op.shard.vocabulary = {0, whole.cols()};
   op.stats = stats;
   op.computes_stats = true;
   op.losses = losses;
   backend.run(op);
+  if (limited && op.gradient) cap_backward(limited, whole);
   if (context_.groups.tensor->place().is_first()) backend.run(ops::AddExactly{losses, loss_sum});
   // The shard's padding needs no gradient written: its weights are zeros, and so were its logits.
   const Range ids = weights_.ids;

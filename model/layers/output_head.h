@@ -8,7 +8,7 @@ namespace lockstep {
 
 /// The final norm, the vocabulary-parallel output layer and the cross entropy. See model/context.h for the notation.
 ///
-///   logits = norm(x) Wᵀ / logits_scaling,  loss = Σ −log softmax(logits)[label]
+///   logits = soft_cap(norm(x) Wᵀ / logits_scaling),  loss = Σ −log softmax(logits)[label]
 ///
 ///   x       [tokens / sp, hidden]
 ///   W       [padded vocabulary / tp, hidden]  split by rows; the word embedding, if that is tied
@@ -48,7 +48,7 @@ class OutputHead {
 
  private:
   /// The final norm, and then `logits_scaling`: dividing the head's input is cheaper than dividing its logits.
-  Norm::Saved normalize(Buffer x) const;
+  Norm::Saved normalize(const Tensor& x) const;
   void divide_by_logits_scaling(const Tensor& x) const;
   /// Passes the head's input or logits to the activation observer, as they would be without `logits_scaling`.
   void show(const Microbatch& batch, ActivationObserver::End end, const Tensor& values) const;
@@ -61,6 +61,10 @@ class OutputHead {
   /// Both return what the input gradient's GEMM multiplies: the same shard, or the gathered rows.
   Gathered apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) const;
   Gathered apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const;
+  /// Returns a copy of `logits` under the soft cap, or nothing if the model has no cap.
+  Buffer capped(const Tensor& logits) const;
+  /// Replaces `logits` with their gradient, given that of their capped copy.
+  void cap_backward(const Tensor& d_capped, const Tensor& logits) const;
   Buffer allocate_stats(int64_t rows) const;
   Buffer logits_of(const Tensor& normed, const Dropout& dropout, Adapter::Saved& saved) const;
 

@@ -30,12 +30,12 @@ ColumnParallelLinear::ColumnParallelLinear(const ModelContext& context, const st
                        .cols = Extent::whole(context.spec.hidden_size),
                        .copies = copies,
                        .initial_deviation = context.init_std(),
-                       .group = context.group()});
+                       .group = context.group_of(name)});
     biases.push_back({.name = name + ".bias",
                       .role = ParameterRole::vector,
                       .cols = outputs,
                       .copies = copies,
-                      .group = context.group()});
+                      .group = context.group_of(name)});
   }
   weight_ = context.table.declare_fused(weights);
   if (has_bias) bias_ = context.table.declare_fused(biases);
@@ -128,13 +128,13 @@ RowParallelLinear::RowParallelLinear(const ModelContext& context, const std::str
                                    .rows = Extent::whole(spec.hidden_size),
                                    .cols = Extent::split(inputs, context.groups.grid.tensor()),
                                    .initial_deviation = deviation,
-                                   .group = context.group()});
+                                   .group = context.group_of(name)});
   if (!has_bias) return;
   bias_ = context.table.declare({.name = name + ".bias",
                                  .role = ParameterRole::vector,
                                  .cols = Extent::whole(spec.hidden_size),
                                  .copies = context.on_the_residual(),
-                                 .group = context.group()});
+                                 .group = context.group_of(name)});
 }
 
 Buffer RowParallelLinear::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {

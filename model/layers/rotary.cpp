@@ -4,11 +4,16 @@
 
 namespace lockstep {
 
-void Rotary::cover(int64_t seq_length) {
-  if (seq_length <= table_.rows()) return;
+void Rotary::cover(const Microbatch& batch) {
+  const bool is_long = spec_.is_long(batch.text_length());
+  if (batch.position_limit() <= table_.rows() && is_long == is_long_) return;
+  is_long_ = is_long;
+  constexpr MemoryLabel kTable{"rotary table", MemoryCategory::workspace};
   // fp32 in every precision: in bf16, neighbouring positions would share an angle.
-  table_ = backend_.allocate({"rotary table", MemoryCategory::workspace}, DType::fp32, seq_length, spec_.channels);
-  backend_.run(ops::RotaryTable{table_, spec_.base, spec_.scaling});
+  table_ = backend_.allocate(kTable, DType::fp32, batch.position_limit(), spec_.channels);
+  const Buffer frequencies = backend_.allocate(kTable, DType::fp64, 1, spec_.channels / 2);
+  backend_.upload(spec_.frequencies(batch.text_length()).data(), frequencies);
+  backend_.run(ops::RotaryTable{table_, frequencies, spec_.amplitude()});
 }
 
 const Rotary& RotaryTables::get(const RotarySpec& spec) {

@@ -9,11 +9,11 @@ namespace lockstep {
 /// Rotary position embeddings (RoPE), with one table of cosines and sines for all the layers that use it.
 class Rotary {
  public:
-  Rotary(Backend& backend, const RotarySpec& spec) : backend_(backend), spec_(spec) {}
+  Rotary(Backend& backend, RotarySpec spec) : backend_(backend), spec_(std::move(spec)) {}
 
   const RotarySpec& spec() const { return spec_; }
-  /// Grows the table, if need be, to cover sequences of this length.
-  void cover(int64_t seq_length);
+  /// Makes the table anew, unless it already has this microbatch's positions and frequencies.
+  void cover(const Microbatch& batch);
 
   /// `forward` and `backward` rotate [tokens, heads × head_size] in place, by each token's position id.
   void forward(const Tensor& x, int64_t head_size, const Microbatch& batch) const {
@@ -27,7 +27,8 @@ class Rotary {
  private:
   Backend& backend_;
   RotarySpec spec_;
-  Buffer table_;  ///< fp32 [positions, rotary channels]
+  bool is_long_ = false;  ///< the table has LongRoPE's long factors
+  Buffer table_;          ///< fp32 [positions, rotary channels]
 };
 
 /// One `Rotary` for each distinct spec among a rank's layers.
@@ -37,8 +38,8 @@ class RotaryTables {
 
   /// The result lives as long as this object.
   const Rotary& get(const RotarySpec& spec);
-  void cover(int64_t seq_length) {
-    for (Rotary& rotary : tables_) rotary.cover(seq_length);
+  void cover(const Microbatch& batch) {
+    for (Rotary& rotary : tables_) rotary.cover(batch);
   }
 
  private:

@@ -13,9 +13,10 @@ Tensor rows_for_rank(const Tensor& tensor, int rank, int ranks) {
 
 }  // namespace
 
-UlyssesAllToAll::UlyssesAllToAll(const ModelContext& context, const std::vector<int64_t>& heads, int64_t head_size)
-    : context_(context) {
-  const int ranks = context.groups.context->size();
+UlyssesAllToAll::UlyssesAllToAll(const ModelContext& context, Communicator& group, const std::vector<int64_t>& heads,
+                                 int64_t head_size)
+    : context_(context), group_(group) {
+  const int ranks = group.size();
   for (const int64_t count : heads) {
     parts_.push_back(
         {width_by_tokens_, width_by_heads_, ceil_div(count, ranks) * head_size, std::max<int64_t>(ranks / count, 1)});
@@ -25,7 +26,7 @@ UlyssesAllToAll::UlyssesAllToAll(const ModelContext& context, const std::vector<
 }
 
 Buffer UlyssesAllToAll::to_heads(const Tensor& by_tokens) const {
-  const int ranks = context_.groups.context->size();
+  const int ranks = group_.size();
   // Pack the heads that go to each rank into one contiguous range of rows: [cp × tokens, width_by_heads_].
   const Buffer packed =
       context_.backend.allocate(kPacked, by_tokens.dtype(), ranks * by_tokens.rows(), width_by_heads_);
@@ -41,7 +42,7 @@ Buffer UlyssesAllToAll::to_heads(const Tensor& by_tokens) const {
 }
 
 Buffer UlyssesAllToAll::to_tokens(const Tensor& by_heads) const {
-  const int ranks = context_.groups.context->size();
+  const int ranks = group_.size();
   const Buffer packed = context_.backend.allocate_like(kPacked, by_heads);
   exchange(by_heads, packed);
   Buffer by_tokens = context_.activation("own tokens", by_heads.rows() / ranks, width_by_tokens_);
@@ -58,17 +59,17 @@ Buffer UlyssesAllToAll::to_tokens(const Tensor& by_heads) const {
 }
 
 void UlyssesAllToAll::exchange(const Tensor& from, const Tensor& to) const {
-  Communicator& group = *context_.groups.context;
-  const int ranks = group.size();
+  const int ranks = group_.size();
   std::vector<Transfer> transfers;
   for (int distance = 1; distance < ranks; ++distance) {
-    const int peer = (group.rank() + distance) % ranks;
+    const int peer = (group_.rank() + distance) % ranks;
     transfers.push_back({Transfer::Direction::receive, peer, rows_for_rank(to, peer, ranks)});
     transfers.push_back({Transfer::Direction::send, peer, rows_for_rank(from, peer, ranks)});
   }
-  const Communicator::Ticket ticket = group.start_exchange(transfers);
-  context_.backend.run(ops::Convert{rows_for_rank(from, group.rank(), ranks), rows_for_rank(to, group.rank(), ranks)});
-  group.wait(ticket);
+  const Communicator::Ticket ticket = group_.start_exchange(transfers);
+  context_.backend.run(
+      ops::Convert{rows_for_rank(from, group_.rank(), ranks), rows_for_rank(to, group_.rank(), ranks)});
+  group_.wait(ticket);
 }
 
 }  // namespace lockstep

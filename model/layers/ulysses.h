@@ -11,13 +11,15 @@ namespace lockstep {
 ///   by heads   [tokens × cp, heads / cp × head_size]
 ///
 /// Each change of layout is one all-to-all over the context group, and its backward pass is the opposite all-to-all.
+/// `QkNorm` makes the same change among the tensor ranks.
 class UlyssesAllToAll {
  public:
   /// `heads` has this tensor rank's head count for each of the parts that lie side by side, such as Q, K and V. A part
   /// with fewer heads than there are context ranks replicates each head on several ranks.
-  UlyssesAllToAll(const ModelContext& context, const std::vector<int64_t>& heads, int64_t head_size);
+  UlyssesAllToAll(const ModelContext& context, Communicator& group, const std::vector<int64_t>& heads,
+                  int64_t head_size);
 
-  /// The two all-to-alls, collective over the context group. `to_tokens` sums the replicas of a head, as gradients
+  /// The two all-to-alls, collective over the group. `to_tokens` sums the replicas of a head, as gradients
   /// need.
   Buffer to_heads(const Tensor& by_tokens) const;
   Buffer to_tokens(const Tensor& by_heads) const;
@@ -39,6 +41,7 @@ class UlyssesAllToAll {
   void exchange(const Tensor& from, const Tensor& to) const;
 
   const ModelContext& context_;
+  Communicator& group_;
   std::vector<Part> parts_;
   int64_t width_by_tokens_ = 0;
   int64_t width_by_heads_ = 0;

@@ -169,7 +169,7 @@ std::optional<std::vector<Metric>> DriftMonitor::collect(double timeout_seconds)
   together(world_, [&] { results = results_.get(); });
   world_.sum(results);
 
-  const std::vector<std::string_view> names = background_metric_names(context_.is_frozen());
+  const std::vector<std::string_view> names = background_metric_names(context_.spec.lora.rank > 0);
   std::vector<Metric> metrics;
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string_view name = names[i % names.size()];

@@ -12,10 +12,13 @@ void ConsoleSink::write(int64_t step, std::span<const Metric> metrics) {
   const bool is_skipped = std::ranges::any_of(skipped_steps_, [&](Range steps) { return steps.contains(step); });
   if (find_number(metrics, "loss") && !is_skipped) {
     const double mfu = number("mfu");
+    const double mean = losses_ > 0 ? loss_sum_ / static_cast<double>(losses_) : number("loss");
+    loss_sum_ = 0;
+    losses_ = 0;
     log_.info(
-        "{} | loss {:.4f} | lr {:.2e} | grad norm {:.3f} | param norm {:.2f} | {} tokens/s | {:.3g} TFLOP/s | MFU {} | "
-        "{} left",
-        progress_.place(step), number("loss"), number("lr"), number("grad_norm"), number("param_norm"),
+        "{} | loss {:.4f} | mean {:.4f} | lr {:.2e} | grad norm {:.3f} | param norm {:.2f} | {} tokens/s | {:.3g} "
+        "TFLOP/s | MFU {} | {} left",
+        progress_.place(step), number("loss"), mean, number("lr"), number("grad_norm"), number("param_norm"),
         with_commas(std::llround(number("tokens_per_sec"))), number("tflops_per_device"),
         std::isnan(mfu) ? "unknown" : fmt::format("{:.1f}%", 100 * mfu), progress_.time_left(step));
   }

@@ -44,6 +44,13 @@ std::vector<CudnnCase> cudnn_cases() {
           {"packed", "llama3-8b", 8, {packed, "training.micro_batch_size=4"}},
           {"packed_with_seven_heads_a_group", "llama3-8b", 8, qwen_7b + Overrides{"data.seq_length=512"}},
           {"windowed_fp16", "llama3-8b", 8, {window, "run.precision=fp16"}},
+          {"gemma2", "llama3-8b", 8,
+           short_packed +
+               Overrides{"model.attn_logit_softcapping=50", "model.kv_channels=256", "model.sliding_window=100"}},
+          {"ampere_capped", "llama3-8b", 8, {"model.attn_logit_softcapping=50"}, 80},
+          {"ampere_capped_packed", "llama3-8b", 8, short_packed + Overrides{"model.attn_logit_softcapping=50"}, 80},
+          {"b200_capped", "llama3-8b", 8, {"model.attn_logit_softcapping=50"}, 100},
+          {"sm_120_capped", "llama3-8b", 8, short_packed + Overrides{"model.attn_logit_softcapping=50"}, 120},
           {"long", "llama3-8b", 8, long_context},
           {"not_deterministic", "llama3-8b", 8, short_packed + Overrides{"run.deterministic_attention=false"}},
           {"ampere_packed", "llama3-8b", 8, short_packed, 80},

@@ -51,7 +51,7 @@ TEST(Packing, EveryExampleComesOnceAnEpochWholeAndAlone) {
     if (prompt.size() + completion.size() <= 40) ++expected[prompt + completion];
   }
   const auto corpus = open_corpus(folder.write("a.jsonl", records), {.text_key = "text"});
-  ExampleSampler sampler({corpus.get(), {0, corpus->tokens()}}, 40, 257, {5});
+  ExampleSampler sampler({corpus.get(), {0, corpus->tokens()}}, 40, 257, {5}, {});
   EXPECT_EQ(sampler.too_long().count, 60 - std::ssize(expected));
   EXPECT_GT(sampler.fill(), 0.95);
 

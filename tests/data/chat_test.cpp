@@ -28,35 +28,28 @@ std::string conversation(std::initializer_list<std::pair<const char*, const char
   return "{\"messages\": " + messages(turns) + "}\n";
 }
 
-std::shared_ptr<const Tokenizer> with_template(const std::string& source) {
-  TokenizerFiles files = family("qwen2")->files();
-  files["chat_template.jinja"] = source;
-  return make_tokenizer("changed", files);
-}
-
 TEST(Template, WritesWhatJinjaDoes) {
   for (const Json& test : Json::parse(read_bytes(fixture_path("templates/expected.json")))) {
     EXPECT_EQ(render(test[0]), test[1].get<std::string>()) << test[0];
   }
 }
 
+TEST(Template, HasAFixedDate) { EXPECT_EQ(render("{{ strftime_now('%d %b %Y') }}"), "26 Jul 2024"); }
+
 TEST(Template, RefusesTheRestByNameAndLine) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"\n{% macro f() %}{% endmacro %}", "line 2: the statement 'macro' is not supported"},
+      {"\n{% call f() %}{% endcall %}", "line 2: the statement 'call' is not supported"},
       {"{% include 'x' %}", "'include'"},
       {"{% break %}", "'break'"},
-      {"{% if true %}\n\n{{ messages | tojson }}{% endif %}", "line 3: the filter 'tojson' is not supported"},
-      {"{{ 'a'.upper() }}", "the method 'upper'"},
-      {"{{ 'a b c'.split(' ', 1) }}", "not with these arguments"},
+      {"{% if true %}\n\n{{ messages | random }}{% endif %}", "line 3: the filter 'random' is not supported"},
+      {"{{ 'a'.zfill(2) }}", "the method 'zfill'"},
+      {"{{ 'a b c'.split(' ', 1, 2) }}", "not with these arguments"},
       {"{{ 1 is callable }}", "the test 'callable'"},
-      {"{{ strftime_now('%Y') }}", "would change with the date"},
-      {"{{ messages }}", "a list stands where only a string"},
       {"{{ 1 / 2 }}", "the operator '/'"},
-      {"{{ 1.5 }}", "only 32-bit integers"},
-      {"{{ 1 < 2 < 3 }}", "found '<'"},
+      {"{{ 1e5 }}", "no decimal fraction or 32-bit integer"},
       {"{{ 'a' + nothing }}", "an undefined value"},
       {"{% for m in messages %}{{ loop.cycle('a') }}{% endfor %}", "'cycle'"},
-      {"{{ 'a\\q' }}", "the escape \\q"},
+
       {"{{ raise_exception('no') }}", "rejects the conversation: no"},
       {"{% if true %}", "expected 'endif'"},
       {"{% endfor %}", "closes nothing"},
@@ -71,9 +64,14 @@ TEST(Template, ItsWorkAndItsDepthAreBounded) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {loop + "{% set n.a = n.a + n.a %}{% endfor %}", "far more work"},
       {loop + repeated("{% for i in range(1000) %}", 4) + repeated("{% endfor %}", 5), "far more work"},
-      {loop + "{% set n.a = [n.a] %}{% endfor %}", "16 levels"},
+      {loop + "{% set n.a = [n.a] %}{% endfor %}", "64 levels"},
+      {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "24"},
+      {"{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(20) }}",
+       "far more work"},
+      {loop + "{% set n.a = n.a | tojson %}{% endfor %}", "far more work"},
+      {"{{ 'a' * 2000000000 }}", "limited to 65536 bytes"},
       {loop + "{% set n.a = n %}{% endfor %}", "a namespace within"},
-      {"{{ 2000000000 * 2000000000 }}", "32 bits"},
+      {"{{ 2000000000 * 2000000000 * 2 }}", "32 bits"},
       {"{{ " + repeated("(", 5000), "512 tokens"},
       {repeated("{% if 1 %}", 5000), "64 levels"},
       {repeated("a", 70000), "the limit is 65536"},
@@ -123,15 +121,17 @@ TEST(Conversation, WhatCannotBeRenderedExactlyIsABadRecord) {
   const std::string good = conversation({{"user", "a"}, {"assistant", "b"}});
   const std::vector<std::pair<std::string, std::string>> cases = {
       {conversation({{"user", "a"}}), "there is no message from the assistant"},
-      {conversation({{"user", "a"}, {"tool", "b"}}), "message 2: the role 'tool' is not supported"},
+      {conversation({{"user", "a"}, {"critic", "b"}}), "message 2: the role 'critic' is none of"},
       {conversation({{"user", "[/INST]"}, {"assistant", "b"}}), "message 1 spells the turn marker [/INST]"},
       {conversation({{"user", "a"}, {"assistant", "</s>"}}), "message 2 spells the turn marker </s>"},
       {conversation({{"assistant", "b"}}), "in the chat template: line 5: it rejects the conversation: user and"},
-      {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "message 1: the field 'tool_calls' is not"},
-      {R"({"messages": [{"role": "user", "content": []}]})", "message 1: the field 'content' is array, not a string"},
+      {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})",
+       "message 1: the field 'tool_calls' must be a list of"},
+
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})",
+       "message 1: its content has a part of the type 'image'"},
       {R"({"messages": [{"role": "user", "content": "", "weight": 2}]})", "message 1: the field 'weight'"},
-      {R"({"messages": [{"from": "human"}]})", "message 1: the field 'role' is missing"},
-      {R"({"messages": [], "tools": [{}]})", "the field 'tools' is not supported"},
+      {R"({"messages": [{"speaker": "human"}]})", "message 1: the field 'role' is missing"},
       {R"({"messages": "hello"})", "the field 'messages' is string, not an array"},
   };
   const auto tokenizer = family("llama2");
@@ -146,9 +146,11 @@ TEST(Conversation, AnUnknownTemplateIsRefusedOnlyWhenItIsNeeded) {
   const std::vector<std::pair<std::shared_ptr<const Tokenizer>, std::string>> cases = {
       {make_tokenizer("bytes"), "'bytes' has none"},
       {family("unusual"), "it has none"},
-      {with_template("{% for m in messages %}### {{ m.role }}: {{ m.content }}{% endfor %}"), "it is not recognised"},
-      {with_template(read_bytes(fixture_path("templates/llama3.jinja"))), "<|eot_id|>, which is not an added token"},
-      {with_template("{% macro f() %}"), "line 1: the statement 'macro'"},
+      {with_template("{% for m in messages %}### {{ m.role }}: {{ m.content }}{% endfor %}"),
+       "could not learn to stop"},
+      {with_template(read_bytes(fixture_path("templates/llama3.jinja"))),
+       "does not end the assistant's turn with an added token"},
+      {with_template("{% import 'a' as b %}"), "line 1: the statement 'import'"},
   };
   for (const auto& refusal : cases) {
     EXPECT_EQ(open_records(R"({"text": "a"})", refusal.first)->documents(), 1);

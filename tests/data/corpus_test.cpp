@@ -167,7 +167,7 @@ TEST(TextCorpus, ReadsJsonlAndNamesABadLine) {
   EXPECT_TRUE(is_refused([&] { open("\n{\"t\": \"a\""); }, "a.jsonl:2: not a JSON object"));
   EXPECT_TRUE(is_refused([&] { open("{\"body\": \"a\"}"); }, "a.jsonl:1: the record has no field 't', only: body"));
   EXPECT_TRUE(is_refused([&] { open("{\"t\": 5}"); }, "is number, not a string"));
-  EXPECT_TRUE(is_refused([&] { open("[\n{\"t\": \"a\"}\n]"); }, "a JSON array"));
+
   const std::vector<std::pair<std::string, std::string>> causes = {
       {R"({"t": NaN})", "no NaN"},        {R"({"t": "a", })", "no comma"},
       {"// note", "no comments"},         {"```json", "Markdown"},

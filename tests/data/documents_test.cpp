@@ -68,7 +68,7 @@ TEST_F(Dataset, TheFirstFaultIsNamedAndTheRestAreCounted) {
   EXPECT_TRUE(contains(counts.first_bad_record, "a.jsonl:4001"));
 
   const auto skipping = [&](const std::string& text) { open_corpus(folder.write("c.json", text), {"", "text", true}); };
-  EXPECT_TRUE(is_refused([&] { skipping("[\n{\"text\": \"a\"},\n{\"text\": \"b\"}\n]"); }, "a JSON array"));
+  EXPECT_TRUE(is_refused([&] { skipping("[\n{\"text\": \"a\"},\n{\"text\": \"b\"}\n"); }, "JSON array is cut off"));
   EXPECT_TRUE(is_refused([&] { skipping("{\n\"text\": \"a\"\n}"); }, "none of the records can be used"));
 }
 
@@ -146,7 +146,7 @@ TEST_F(Dataset, AFolderGivesItsTextFilesInOrder) {
   const InputFiles found = list_input_files(std::array{folder.path("README.md"), folder.path()});
   EXPECT_EQ(found.files, (std::vector<fs::path>{folder.path("README.md"), folder.path("a.json.zst"),
                                                 folder.path("a/z.JSONL.gz"), folder.path("b.txt")}));
-  EXPECT_EQ(found.passed_over.size(), 4);
+  EXPECT_EQ(found.passed_over.size(), 3);
   EXPECT_TRUE(is_refused([&] { list_input_files(std::array{folder.path("c")}); }, "has no *.txt"));
 }
 

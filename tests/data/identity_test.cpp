@@ -100,7 +100,7 @@ TEST_F(DatasetFiles, ATouchOrANewDatasetUnderTheNameChangesNothing) {
 TEST_F(DatasetFiles, NoIndexThatIsWrittenUnderASamplerMakesItCrashOrHang) {
   const std::unique_ptr<Corpus> corpus = prepare(examples);
   Sampler of_text({corpus.get(), {0, corpus->tokens()}}, 8, 257, {});
-  ExampleSampler of_examples({corpus.get(), {0, corpus->tokens()}}, 8, 257, {});
+  ExampleSampler of_examples({corpus.get(), {0, corpus->tokens()}}, 8, 257, {}, {});
   const std::string index = read_bytes(prefix + ".idx");
   std::mt19937 random(1);
   int refusals = 0;

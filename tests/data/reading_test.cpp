@@ -64,8 +64,8 @@ TEST(FileFormat, JsonlIsKnownByItsFirstBytesUnderAnyName) {
   EXPECT_EQ(texts_in("x.jsonl", lines, {.file_format = FileFormat::text}), Texts{lines});
   for (const char* prose : {"{a} is a set", "[1] a note", "{"}) EXPECT_EQ(texts_in("x", prose, {}), Texts{prose});
   EXPECT_TRUE(is_refused([&] { texts_in("x.jsonl.txt", "# header" + lines, {"", "text"}); }, "x.jsonl.txt:1"));
-  for (const char* json :
-       {"{}\n{\"text\": \"a\"}", "[\n {\"text\": \"a\"}\n]", "{\n \"text\": \"a\"\n}", "{\"text\": \"a\"}\nprose"})
+  for (const char* json : {"{}\n{\"text\": \"a\"}", "[\n {\"text\": \"a\"}\n] and prose", "{\n \"text\": \"a\"\n}",
+                           "{\"text\": \"a\"}\nprose"})
     EXPECT_TRUE(is_refused([&] { texts_in("x.txt", json, {"", "text"}); }, "--format text` reads it as text"));
 }
 

@@ -11,6 +11,16 @@ inline std::shared_ptr<const Tokenizer> family(const std::string& name) {
   return make_tokenizer(fixture_path("tokenizers/" + name));
 }
 
+inline std::shared_ptr<const Tokenizer> with_template(const std::string& source) {
+  TokenizerFiles files = family("qwen2")->files();
+  files["chat_template.jinja"] = source;
+  return make_tokenizer("changed", files);
+}
+
+inline std::shared_ptr<const Tokenizer> with_tools() {
+  return with_template(read_bytes(source_path("configs/tools.jinja")));
+}
+
 using Documents = std::vector<std::vector<int64_t>>;
 
 inline Documents documents_of(const Corpus& corpus) {

@@ -119,8 +119,11 @@ class Entry {
     for (int64_t token = 0; token < tokens_; ++token) {
       const double expected = is_wrong ? 0 : dot(d_outputs[token], outputs[token], size());
       for (int64_t key = first_key(token); key <= token; ++key) {
-        const double weight = std::exp(score(queries[token], shared.keys[key]) - lse(head)[token]);
-        const double d_score = weight * (dot(d_outputs[token], shared.values[key], size()) - expected) * scale();
+        const double capped = score(queries[token], shared.keys[key]);
+        const double weight = std::exp(capped - lse(head)[token]);
+        const double slope = call_.soft_cap > 0 ? 1 - std::pow(capped / call_.soft_cap, 2) : 1;
+        const double d_score =
+            weight * (dot(d_outputs[token], shared.values[key], size()) - expected) * slope * scale();
         add_scaled(weight, d_outputs[token], shared.d_values[key], size());
         add_scaled(d_score, shared.keys[key], d_queries[token], size());
         add_scaled(d_score, queries[token], shared.d_keys[key], size());
@@ -131,7 +134,10 @@ class Entry {
 
   int64_t size() const { return call_.head_size; }
   double scale() const { return call_.scale; }
-  double score(const double* query, const double* key) const { return dot(query, key, size()) * scale(); }
+  double score(const double* query, const double* key) const {
+    const double scaled = dot(query, key, size()) * scale();
+    return call_.soft_cap > 0 ? call_.soft_cap * std::tanh(scaled / call_.soft_cap) : scaled;
+  }
   int64_t first_key(int64_t token) const {
     const bool has_window = call_.window > 0 && machine().fault != Fault::wrong_window;
     return has_window ? std::max<int64_t>(token + 1 - call_.window, 0) : 0;

@@ -9,13 +9,16 @@ namespace lockstep::test {
 void fuzz(std::string_view input) {
   const std::string_view source = next_part(input);
   if (utf8::valid_length(source) < source.size()) return;  // read_settings refuses it
-  const ChatFormat format(source, {{"bos_token", "<s>"}, {"eos_token", "</s>"}}, [](const std::string&) { return 0; });
+  const ChatFormat format(source, {{"bos_token", "<s>"}, {"eos_token", "</s>"}},
+                          {{"</s>", 0}, {"<|im_end|>", 1}, {"<|eot_id|>", 2}});
   const std::string text(input);
-  const std::vector<Message> messages = {{"system", text}, {"user", text}, {"assistant", text}};
-  format.prompt(messages);
-  const ChatFormat::Transcript transcript = format.transcript(messages);
+  const Chat chat{{{"system", text}, {"user", text}, {"assistant", text}}};
+  format.prompt(chat);
+  ChatFormat::Transcript transcript = format.transcript(chat);
+  format.drop_prompted_starts(chat, transcript);
   require(utf8::valid_length(transcript.text) == transcript.text.size(), "it wrote broken UTF-8");
-  require(transcript.text.substr(0, transcript.responses.at(0).end).ends_with(format.closing_marker()), "no marker");
+  const auto& [bytes, closing] = transcript.responses.at(0);
+  require(transcript.text.substr(bytes.begin, bytes.size()).ends_with(closing->text), "no marker");
 }
 
 }  // namespace lockstep::test

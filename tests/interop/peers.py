@@ -14,7 +14,8 @@ import transformers
 
 LOCKSTEP = Path(os.environ["LOCKSTEP"]).resolve()
 ROOT = Path(__file__).parents[2]
-GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2, SMOLLM2, PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-14m"
+SMOLLM3, OLMO2 = "HuggingFaceTB/SmolLM3-3B", "allenai/OLMo-2-0425-1B-Instruct"  # only their tokenizers are used
 ONE_RANK, GRID = (1, []), (4, ["parallel.tensor=2", "parallel.pipeline=2"])
 SHAPE = {
     "vocab_size": 261,
@@ -27,6 +28,10 @@ SHAPE = {
     "eos_token_id": 256,
 }
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
+DEEP = {**SHAPE, "num_hidden_layers": 3}
+NEOX = {key: value for key, value in SHAPE.items() if key != "num_key_value_heads"}
+WINDOWS = ["sliding_attention", "full_attention", "sliding_attention"]
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100}
 SMALL = {
     "gpt2": transformers.GPT2Config(
         vocab_size=261, n_embd=32, n_layer=2, n_head=4, n_inner=48, n_positions=30, bos_token_id=256, eos_token_id=256
@@ -50,13 +55,69 @@ SMALL = {
         attention_multiplier=0.125,
         logits_scaling=4.0,
     ),
+    "qwen2_yarn": transformers.Qwen2Config(
+        **DEEP,
+        use_sliding_window=True,
+        sliding_window=5,
+        max_window_layers=1,
+        max_position_embeddings=400,
+        rope_parameters={**YARN, "rope_theta": 300.0, "beta_fast": 9.0, "beta_slow": 0.5, "truncate": False},
+    ),
+    "gemma2": transformers.Gemma2Config(
+        **DEEP,
+        head_dim=12,
+        sliding_window=5,
+        query_pre_attn_scalar=7,
+        attn_logit_softcapping=1.5,
+        final_logit_softcapping=2.5,
+        pad_token_id=ord("e"),
+    ),
+    "gemma3": transformers.Gemma3TextConfig(
+        **{**DEEP, "num_key_value_heads": 1},
+        head_dim=16,
+        sliding_window=5,
+        query_pre_attn_scalar=20,
+        layer_types=WINDOWS,
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 4.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+        },
+    ),
+    "phi3": transformers.Phi3Config(**SHAPE, sliding_window=5, pad_token_id=256),
+    "phi3_longrope": transformers.Phi3Config(
+        **SHAPE,
+        pad_token_id=256,
+        tie_word_embeddings=True,
+        max_position_embeddings=64,
+        original_max_position_embeddings=16,
+        rope_parameters={
+            "rope_type": "longrope",
+            "rope_theta": 200.0,
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1.0, 1.2, 1.5],
+            "long_factor": [1.1, 2.5, 6.0],
+        },
+    ),
+    "gpt_neox": transformers.GPTNeoXConfig(**NEOX, rotary_pct=0.5, rotary_emb_base=70, layer_norm_eps=1e-3),
+    "gpt_neox_serial": transformers.GPTNeoXConfig(**NEOX, use_parallel_residual=False, attention_bias=False),
+    "olmo2": transformers.Olmo2Config(**SHAPE, rms_norm_eps=1e-3),
+    "olmo3": transformers.Olmo3Config(
+        **{**DEEP, "num_key_value_heads": 1},
+        sliding_window=5,
+        layer_types=WINDOWS,
+        max_position_embeddings=400,
+        rope_scaling={**YARN, "attention_factor": 1.3},
+    ),
+    "smollm3": transformers.SmolLM3Config(
+        **DEEP, pad_token_id=256, no_rope_layer_interval=2, use_sliding_window=True, sliding_window=5
+    ),
 }
 
 
-def download(name):
+def download(name, weights=True):
     try:
         return huggingface_hub.snapshot_download(
-            name, allow_patterns=["*.json", "*.jinja", "merges.txt", "model*.safetensors"]
+            name, allow_patterns=["*.json", "*.jinja", "merges.txt", *["model*.safetensors"] * weights]
         )
     except huggingface_hub.errors.HfHubHTTPError:
         if name == GPT2:
@@ -70,7 +131,8 @@ def small_model(family, folder, dtype=torch.float32, **saving):
     model = transformers.AutoModelForCausalLM.from_config(SMALL[family])
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            weight.normal_(1 if re.search(r"(norm|ln_.)\.weight", name) else 0, 0.2)
+            is_a_gain = re.search(r"(norm|ln_.)\.weight", name) and not family.startswith("gemma")  # whose is 1 + w
+            weight.normal_(1 if is_a_gain else 0, 0.2)
     model.to(dtype).save_pretrained(folder, **saving)
     return folder
 
@@ -126,7 +188,7 @@ def load(folder):
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"] and not report["mismatched_keys"]
-    assert all(name.endswith(".attn.bias") for name in report["unexpected_keys"])
+    assert all(name.endswith((".attn.bias", "attention.bias", "masked_bias", "inv_freq")) for name in report["unexpected_keys"])
     return model.eval()
 
 
@@ -170,4 +232,6 @@ def assert_follows(ours, theirs):
 def assert_same_logits(model, run, ids):
     with torch.no_grad():
         theirs = model(torch.tensor([ids])).logits[0]
+        if "longrope" in str(model.config):  # the frequencies go by the length of the text so far
+            theirs = torch.stack([model(torch.tensor([ids[:end]])).logits[0, -1] for end in range(1, len(ids) + 1)])
     assert (run.logits(ids) - theirs).norm() <= 1e-5 * theirs.norm()

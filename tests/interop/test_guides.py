@@ -28,8 +28,9 @@ def test_pretraining(tmp_path):
 def test_fine_tuning(folder):
     download(SMOLLM2)
     page, output = run_guide("fine-tune.md", folder)
-    answer = re.search(r"both answer `(.*?)`", page)[1]
-    assert output.splitlines().count(answer) >= 2
+    answer = re.search(r"model answers `(.*?)`", page)[1]
+    assert answer in output.splitlines()
+    assert "for 3.00 epochs" in output and "the best checkpoint is that of step" in output
 
 
 def test_going_to_a_cluster(tmp_path):

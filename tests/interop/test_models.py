@@ -10,6 +10,7 @@ from peers import (
     GPT2,
     GRID,
     ONE_RANK,
+    PYTHIA,
     SMALL,
     SMOLLM2,
     Run,
@@ -65,17 +66,25 @@ def test_a_model_trained_from_nothing_loads(keys, folder):
 
 
 @pytest.mark.parametrize(
-    ("family", "targets"),
+    ("family", "targets", "saved"),
     [
-        ("gpt2", "all-linear"),
-        ("gpt2", "c_attn,h.1.mlp.c_proj"),
-        ("llama3", "q_proj,v_proj,lm_head"),
-        ("qwen3", "all-linear,lm_head"),
+        ("gpt2", "all-linear", "null"),
+        ("gpt2", "c_attn,h.1.mlp.c_proj", "null"),
+        ("llama3", "q_proj,v_proj,lm_head", "null"),
+        ("qwen3", "all-linear,lm_head", "null"),
+        ("gemma2", "all-linear", "null"),
+        ("gemma3", "all-linear,embed_tokens", "null"),
+        ("phi3_longrope", "all-linear", "embed_tokens,lm_head"),
+        ("gpt_neox", "all-linear,embed_in", "null"),
+        ("olmo2", "all-linear,embed_tokens", "lm_head,q_norm"),
+        ("olmo3", "all-linear", "embed_tokens,norm"),
+        ("smollm3", "all-linear", "null"),
     ],
 )
-def test_adapters_train_as_in_peft_and_go_there(family, targets, folder):
+def test_adapters_train_as_in_peft_and_go_there(family, targets, saved, folder):
     model = small_model(family, folder / "model")
-    run = Run(folder, model, 3e-3, "lora.rank=4", "lora.alpha=6", f"lora.targets={targets}")
+    keys = ["lora.rank=4", "lora.alpha=6", f"lora.targets={targets}", f"lora.modules_to_save={saved}"]
+    run = Run(folder, model, 3e-3, *keys)
     # A step at a rate of zero leaves the adapters as they began, which is where peft must begin too.
     lockstep(
         "train", run.config, *run.overrides, "optimizer.lr=0", "training.train_iters=1", "run.dir=start", cwd=folder
@@ -91,7 +100,37 @@ def test_adapters_train_as_in_peft_and_go_there(family, targets, folder):
     assert_same_logits(load(run.export("merged", "--merge-lora")), run, IDS)
 
 
-@pytest.mark.parametrize(("name", "grid"), [(GPT2, GRID), (SMOLLM2, (6, ["parallel.tensor=3", "parallel.pipeline=2"]))])
+@pytest.mark.parametrize("family", ["qwen2", "olmo2"])  # tied, and not
+def test_added_tokens_go_to_peft_with_their_rows(family, folder):
+    model = small_model(family, folder / "model")
+    lockstep("train", Run(folder, model, 0).config, "run.dir=plain", cwd=folder)
+    lockstep("export", folder / "plain", "--output", folder / "base")  # now with a tokenizer
+    run = Run(folder, folder / "base", 3e-3, "lora.rank=2", "data.add_tokens=Step,of,the,run,takes,they")
+    run.train()
+    adapter = run.export("adapter")
+    ids = transformers.AutoTokenizer.from_pretrained(adapter)("Step 1, they say")["input_ids"]
+    assert ids[0] == 257 and 262 in ids
+    assert_same_logits(peft.AutoPeftModelForCausalLM.from_pretrained(adapter).eval(), run, ids)
+    assert_same_logits(load(run.export("merged", "--merge-lora")), run, ids)
+
+
+def test_the_text_model_of_a_multimodal_gemma(folder):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    torch.manual_seed(0)
+    config = transformers.Gemma3Config(text_config=SMALL["gemma3"].to_dict(), vision_config=vision)
+    peer = transformers.Gemma3ForConditionalGeneration(config).eval()
+    peer.save_pretrained(folder / "model")
+    assert_same_logits(peer, Run(folder, folder / "model", 0), IDS)
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gemma3", "phi3_longrope", "gpt_neox", "olmo3", "smollm3"])
+def test_a_config_alone_is_planned(family, folder):
+    SMALL[family].save_pretrained(folder / "model")
+    plan = json.loads(lockstep("plan", Run(folder, folder / "model", 0).config, "--ranks", 1, "--json"))
+    assert plan["parameters"] == transformers.AutoModelForCausalLM.from_config(SMALL[family]).num_parameters()
+
+
+@pytest.mark.parametrize(("name", "grid"), [(GPT2, GRID), (PYTHIA, GRID), (SMOLLM2, (6, ["parallel.tensor=3", "parallel.pipeline=2"]))])
 def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
     peer, tokenizer = load(download(name)), transformers.AutoTokenizer.from_pretrained(name)
     prompt = "The first thing to know about parallel training is"
@@ -99,7 +138,7 @@ def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
     ours = lockstep("generate", name, "--prompt", prompt, "--tokens", 24, "--temperature", 0, "run.precision=fp32")
     assert ours == tokenizer.decode(greedy, skip_special_tokens=True, clean_up_tokenization_spaces=False) + "\n"
 
-    run = Run(folder, name, 2e-5, length=32)
+    run = Run(folder, name, 5e-6 if name == PYTHIA else 2e-5, length=32)  # so small a model amplifies fp32's rounding
     first_loss = loss_of(peer, run.samples(1)).item()
     # On some processors, ten steps of GPT-2 in PyTorch's fp32 stray further than the tolerance from its own fp64.
     theirs = train_in_pytorch(peer.double(), run)

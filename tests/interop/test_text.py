@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import try_to_load_from_cache
+from peers import GPT2, OLMO2, PYTHIA, SMOLLM2, SMOLLM3, download
+
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -27,10 +28,9 @@ sys.modules["megatron.core"] = importlib.util.module_from_spec(importlib.util.fi
 sys.modules["megatron.core.utils"] = types.SimpleNamespace(log_single_rank=lambda *arguments: None)
 from megatron.core.datasets.indexed_dataset import IndexedDataset  # noqa: E402
 from mixed_text import mixed_documents  # noqa: E402
-from tokenizer_families import FAMILIES, write_family  # noqa: E402
+from tokenizer_families import FAMILIES, LARGE_ONLY, write_family  # noqa: E402
 
 LOCKSTEP = os.path.abspath(os.environ["LOCKSTEP"])
-GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_FAMILIES = [SMOLLM2, *(family for family in FAMILIES if family != "unusual")]
 
 
@@ -44,14 +44,11 @@ def folder_of(tmp_path_factory, documents):
     trained = tmp_path_factory.mktemp("tokenizers")
 
     def find(name):
-        if name in FAMILIES:
+        if name in FAMILIES + LARGE_ONLY:
             if not (trained / name).exists():
                 write_family(name, trained / name, documents[:150], 4000)
             return trained / name
-        path = try_to_load_from_cache(name, "tokenizer.json")
-        if not isinstance(path, str):
-            (pytest.fail if name == GPT2 else pytest.skip)(f"{name} is not downloaded")
-        return Path(path).parent
+        return Path(download(name, weights=False))
 
     return find
 
@@ -98,7 +95,14 @@ def test_ten_megabytes_give_the_librarys_ids(name, folder_of, documents, tmp_pat
     check_documents(prepare(source, folder if name in FAMILIES else name), documents, folder)
 
 
-@pytest.mark.parametrize("name", [GPT2, SMOLLM2, *FAMILIES])
+@pytest.mark.parametrize("name", [PYTHIA, OLMO2, SMOLLM3, *LARGE_ONLY])
+def test_more_families_give_the_librarys_ids(name, folder_of, documents, tmp_path):
+    texts = [*documents[:300], "a </s> \n b<|end|>  c\n\n\n\t\t d<|endoftext|>      e"]
+    source = write_jsonl(tmp_path / "text.jsonl", ({"text": text} for text in texts))
+    check_documents(prepare(source, folder_of(name)), texts, folder_of(name))
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOLLM2, PYTHIA, *FAMILIES, *LARGE_ONLY])
 def test_one_long_document_is_cut_without_a_trace(name, folder_of, documents, tmp_path):
     text = "".join(documents[-250:]).replace("\r", "")
     source = tmp_path / "long.txt.gz"

@@ -39,7 +39,7 @@ TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefusedByName) {
       {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
       {"gpt2", R"("n_head": 7)", "n_head"},
       {"llama", R"("hidden_act": "relu")", "hidden_act"},
-      {"llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 4})", "rope_scaling.rope_type is \"yarn\""},
+      {"llama", R"("rope_scaling": {"rope_type": "other", "factor": 4})", "rope_scaling.rope_type is \"other\""},
       {"llama", R"("rope_parameters": {"rope_type": "dynamic"})", "rope_parameters.rope_type"},
       {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 4})", "low_freq_factor is missing"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
@@ -50,8 +50,9 @@ TEST(HuggingFaceConfig, WhatCannotBeHonouredIsRefusedByName) {
       {"llama", R"("num_attention_heads": 0)", "num_attention_heads"},
       {"llama", R"("hidden_size": 4)", "head_dim"},
       {"llama", R"("vocab_size": "many")", "vocab_size"},
-      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 20)", "max_window_layers"},
-      {"qwen3", R"("num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+      {"qwen3", R"("num_hidden_layers": 2, "layer_types": ["full_attention", "linear_attention"])", "layer_types"},
+      {"phi3", R"("rope_scaling": {"type": "longrope", "short_factor": [1], "long_factor": [1]})", "short_factor"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
   };
   for (const auto& row : cases) EXPECT_TRUE(is_refused([&] { spec_of(row[0], row[1]); }, row[2]));
 }

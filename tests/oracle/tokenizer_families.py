@@ -7,9 +7,13 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 
 TEMPLATES = Path(__file__).parents[1] / "fixtures/templates"
 FAMILIES = ["llama2", "mistral", "llama3", "qwen2", "qwen3", "unusual"]
+LARGE_ONLY = ["gemma", "phi3", "phi4"]  # these have no fixture
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]UPPER[\p{Ll}\p{Lm}\p{Lo}\p{M}]LOWER(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+CASED_WORDS = "|".join(CASED.replace("UPPER", upper).replace("LOWER", lower) for upper, lower in ("*+", "+*"))
+CASED_WORDS += r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
@@ -32,8 +36,14 @@ def with_byte_fallback(family, texts, size):
     merges = [tuple(pair) for pair in model["merges"]]
     tokenizer = Tokenizer(models.BPE(model["vocab"], merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
-    if family == "llama2":
+    if family in ("llama2", "phi3"):
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        if family == "phi3":
+            tokenizer.add_special_tokens([AddedToken(t, rstrip=True, normalized=False) for t in ("</s>", "<|end|>")])
+    elif family == "gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+        tokenizer.add_tokens([AddedToken(run * n, normalized=False) for run in "\n\t▁" for n in range(2, 9)])
     else:
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
         tokenizer.add_special_tokens(["[INST]", "[/INST]"])
@@ -46,8 +56,9 @@ def with_byte_fallback(family, texts, size):
 def byte_level(family, texts, size):
     tokenizer = Tokenizer(models.BPE())
     words = Regex(WORDS.replace("DIGITS", r"\p{N}{1,3}" if family == "llama3" else r"\p{N}"))
+    split = pre_tokenizers.Split(Regex(CASED_WORDS), "removed", invert=True)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(words, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+        [split if family == "phi4" else pre_tokenizers.Split(words, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
     )
     tokenizer.decoder = decoders.ByteLevel()
     train(tokenizer, texts, size, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
@@ -98,13 +109,13 @@ def write_family(family, folder, texts, size):
     if family == "unusual":
         tokenizer, tokens = unusual(texts, size)
     else:
-        tokenizer, tokens = (with_byte_fallback if family in ("llama2", "mistral") else byte_level)(family, texts, size)
+        tokenizer, tokens = (with_byte_fallback if family in ("llama2", "mistral", "gemma", "phi3") else byte_level)(family, texts, size)
     described = json.loads(tokenizer.to_str())
     if family in ("llama2", "qwen2"):  # as older files have them
         described["model"]["merges"] = [" ".join(pair) for pair in described["model"]["merges"]]
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", **tokens}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tokenizer.json").write_text(json.dumps(described, ensure_ascii=False, separators=(",", ":")) + "\n")
-    if family != "unusual":
+    if (TEMPLATES / f"{family}.jinja").exists():
         settings["chat_template"] = (TEMPLATES / f"{family}.jinja").read_text()
     (folder / "tokenizer_config.json").write_text(json.dumps(settings) + "\n")

@@ -81,5 +81,17 @@ TEST_F(ProgramTest, ARunThatBeganWithTheFirstReadingKeepsItUntilNewDataIsAccepte
                  "whose tokens have changed");
 }
 
+/// This one learns the `<think>` that its generation prompt gives, and validates on its last examples.
+TEST_F(ProgramTest, ARunThatBeganWithTheSecondReadingKeepsItAndItsSplit) {
+  succeed(
+      fmt::format("cp -r '{}'/. . && chmod -R u+w . && lockstep train config.yaml", fixture_path("second-reading")));
+  succeed("mkdir whole && cp expected.jsonl whole/metrics.jsonl");
+  ASSERT_EQ(metrics().size(), 6);
+  for (int i = 0; i < 6; ++i) {
+    for (const char* loss : {"loss", "valid_loss"})
+      EXPECT_TRUE(within(metrics()[i][loss].get<double>(), metrics("whole")[i][loss].get<double>(), 1e-5)) << i;
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -152,10 +152,41 @@ std::vector<Change> changes_of_the_model() {
   };
 }
 
+std::vector<Change> changes_for_families() {
+  const std::string large = "model.init_method_std=0.3";  // so that the scores are far from 0
+  const std::string window = "model.sliding_window=3";
+  const std::string scaled = large + " model.rope_scaling_factor=4 model.rope_original_length=";
+  const std::string yarn = scaled + "2000 model.rope_type=yarn";
+  const std::string longrope = " model.rope_type=longrope model.kv_channels=4 model.rope_short_factor=1,2 model.rope_long_factor=1,2";
+  return {
+      {"model.geglu=true", trains_differently},
+      {"model.exact_gelu=true", trains_differently, large + " model.swiglu=false"},
+      {"model.layernorm_zero_centered_gamma=true", changes("param_norm")},
+      {"model.norm_placement=post", trains_differently},
+      {"model.parallel_residual=true", trains_differently},
+      {"model.rotary_base_local=10", trains_differently, window},
+      {"model.no_rope_freq=2", trains_differently},
+      {"model.rope_type=yarn", trains_differently, scaled + "2000"},
+      {"model.rope_beta_slow=8", trains_differently, yarn},
+      {"model.rope_beta_fast=2", trains_differently, yarn},
+      {"model.rope_truncate=false", trains_differently, yarn},
+      {"model.rope_attention_factor=2", trains_differently, yarn},
+      {"model.rope_short_factor=3,4", trains_differently, scaled + "2000" + longrope},
+      {"model.rope_long_factor=3,4", trains_differently, scaled + "4" + longrope},
+      {"model.window_attn_skip_freq=2", trains_differently, window},
+      {"model.qk_layernorm_across_heads=true", trains_differently, "model.qk_layernorm=true"},
+      {"model.attn_logit_softcapping=0.5", trains_differently, large},
+      {"model.final_logit_softcapping=0.5", trains_differently},
+      {"model.scale_embeddings=true", trains_differently},
+  };
+}
+
 std::vector<Change> changes_for_fine_tuning() {
   const std::string scaled = "model.rope_scaling_factor=4";
   const std::string by_frequency = scaled + " model.rope_original_length=128";
   const std::string lora = "lora.rank=2";
+  const std::string tokenizer = "data.tokenizer=" + fixture_path("tokenizers/qwen3");
+  const std::string chats = tokenizer + " data.train=chats.jsonl data.seq_length=48";
   return {
       {scaled, trains_differently},
       {"model.rope_original_length=128", trains_differently, scaled},
@@ -169,7 +200,17 @@ std::vector<Change> changes_for_fine_tuning() {
       {"lora.alpha=8", trains_differently, lora},
       {"lora.dropout=0.5", trains_differently, lora},
       {"lora.targets=q_proj", trains_differently, lora},
-      {"data.tokenizer=" + fixture_path("tokenizers/qwen2"), trains_differently},
+      {"lora.modules_to_save=lm_head", trains_differently, lora},
+      {tokenizer, trains_differently},
+      {"data.add_tokens=quick", trains_differently, tokenizer},
+      {"data.columns=b=text", trains_differently, "data.train=two.jsonl"},
+      {"data.roles=user=system", trains_differently, chats},
+      {"data.overlong=truncate", trains_differently, chats},
+      {"training.train_epochs=3", shows("finished 1 step"), chats + " training.train_iters=null training.train_epochs=9"},
+      {"training.train_samples=5", shows("finished 2 steps"), "training.train_iters=null training.train_samples=1"},
+      {"training.train_tokens=65", shows("finished 2 steps"), "training.train_iters=null training.train_tokens=1"},
+      {"training.early_stopping_patience=1", shows("has not fallen below"), "data.split=9,1 training.eval_interval=1 optimizer.lr=0"},
+      {"optimizer.lr_warmup_fraction=0.5", changes("lr")},
   };
 }
 
@@ -268,6 +309,10 @@ class EveryKey : public ProgramTest {
 
 TEST_F(EveryKey, HasItsEffectOrItsRefusal) {
   folder.write("two.jsonl", R"({"text": "the quick brown fox jumps", "b": "over the lazy dog, twice"})");
+  const auto chat = [](const std::string& answer) {
+    return R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": ")" + answer + "\"}]}\n";
+  };
+  folder.write("chats.jsonl", chat("b") + chat(std::string(99, '7')));
   succeed(kTrain + "run.dir=base");
 
   // Every other test looks in run.dir. The other keys here show only between ranks or hosts, on a GPU, in a hang, on a
@@ -298,7 +343,7 @@ TEST_F(EveryKey, HasItsEffectOrItsRefusal) {
   std::map<std::pair<std::string, int>, Observation> unchanged = {{{"", 1}, observe("", 1)}};
   ASSERT_FALSE(trains_differently.holds(unchanged.begin()->second, observe("", 1))) << "the same run twice";
   for (const auto& part : {changes_of_the_model(), changes_of_the_training(), changes_for_scale(),
-                           changes_for_fine_tuning(), changes_of_the_monitors()}) {
+                           changes_for_families(), changes_for_fine_tuning(), changes_of_the_monitors()}) {
     for (const auto& [assignment, effect, setting, ranks] : part) {
       const auto [entry, is_new] = unchanged.try_emplace({setting, ranks});
       if (is_new) entry->second = observe(setting, ranks);

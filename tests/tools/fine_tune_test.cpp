@@ -49,8 +49,8 @@ TEST_F(FineTune, AnExportComesBackAsTheSameModelOnAnyLayout) {
   }
   expect_refusal("lockstep export base --output hf", "hf is not empty");
   expect_refusal("lockstep export base --output new --merge-lora", "has no adapters");
-  expect_refusal(kTrain + "run.dir=odd model.rotary_percent=0.5 >/dev/null && lockstep export odd --output new",
-                 "model.rotary_percent");
+  expect_refusal(kTrain + "run.dir=odd model.norm_placement=post >/dev/null && lockstep export odd --output new",
+                 "model.norm_placement");
   succeed("test ! -e new");
 }
 

@@ -63,13 +63,13 @@ TEST_F(ProgramTest, InspectShowsCheckpointsDatasetsAndConfigs) {
 }
 
 TEST_F(ProgramTest, EveryCommandHasAnExampleAndTheVersionNamesTheBackEnds) {
-  std::istringstream names(succeed("lockstep --help | sed '1,/^S[uU][bB]/d' | grep -oE '^  [a-z]+'").out);
+  std::istringstream names(succeed("lockstep --help | sed '1,/^S[uU][bB]/d' | grep -oE '^  [a-z][a-z-]+'").out);
   int commands = 0;
   for (std::string name; names >> name; ++commands) {
     const std::string help = succeed("lockstep " + name + " --help").out;
     EXPECT_NE(help.find("lockstep " + name, help.find("Example: ")), std::string::npos) << help;
   }
-  EXPECT_EQ(commands, 12);
+  EXPECT_EQ(commands, 13);
   const std::string version = succeed("lockstep --version").out;
   for (const char* part :
        {"lockstep 0.", "\ncpu        oneDNN ", "\ncuda ", "\nnccl ", "\ncudnn ", "MPI", ", yaml-cpp 0."})

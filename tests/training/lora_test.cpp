@@ -78,7 +78,7 @@ TEST(Lora, TargetsAreHuggingFacesNames) {
   EXPECT_TRUE(is_refused([&] { names({"lora.targets=proj"}); }, "names no linear layer"));
   EXPECT_TRUE(
       is_refused([&] { names({"model.family=gpt2", "lora.targets=q_proj"}); }, "c_attn, c_proj, c_fc or lm_head"));
-  EXPECT_TRUE(is_refused([&] { names({"lora.targets=[]"}); }, "nothing would train"));
+  EXPECT_TRUE(is_refused([&] { names({"lora.targets=[]"}); }, "lora.targets is empty"));
 }
 
 }  // namespace

@@ -3,9 +3,10 @@
 
     tools/bench/prepare.py [--tokenizers FOLDER_OR_HUB_ID ...] [--megabytes 30] [--rounds 3]
 
-Run it with a Python that has tokenizers and huggingface_hub, on a machine that is doing nothing else. Both use every
+Run it with a Python that has tokenizers, pyarrow and huggingface_hub, on a machine that is doing nothing else. Both use every
 core. Ours is the whole command, from loading the tokenizer to files on disk; theirs is the call alone, on texts in
-memory. The status is 1 if ours is not twice as fast, or needs a tenth more memory for ten times the input.
+memory. The status is 1 if ours is not twice as fast, or needs a tenth more memory for ten times the input; or if
+it reads Parquet, in one row group, at less than 80% of its rate from JSONL.
 """
 
 import argparse
@@ -17,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -66,6 +69,15 @@ def compare(name: str, documents: list[str], folder: Path, args: argparse.Namesp
     return speed >= 2 * peer_speed and max(larger) <= 1.1 * memory
 
 
+def compare_parquet(name: str, folder: Path, args: argparse.Namespace) -> bool:
+    sources = ["tenfold.jsonl", "tenfold.parquet", "once.parquet"]
+    rounds = [[prepare(args.program, name, folder / source) for source in sources] for _ in range(args.rounds)]
+    ratio = statistics.median(jsonl[0] / parquet[0] for jsonl, parquet, _ in rounds)
+    larger, memory = (statistics.median(each[source][1] for each in rounds) for source in (1, 2))
+    print(f"| {name} | {ratio:.2f} | {memory:.0f} | {larger:.0f} |", flush=True)
+    return ratio >= 0.8 and larger <= 1.1 * memory
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--program", default=str(ROOT / "build/lockstep"))
@@ -86,6 +98,11 @@ def main() -> int:
         print("| tokenizer | `prepare`, MB/s | `encode_batch`, MB/s | ratio | MiB | at 10× | at 10×, as one document |")
         print("| --- | --- | --- | --- | --- | --- | --- |")
         met = [compare(tokenizer, documents, folder, args) for tokenizer in args.tokenizers]
+        for stem, texts in (("once", documents), ("tenfold", documents * 10)):
+            table = pyarrow.table({"text": texts})
+            pyarrow.parquet.write_table(table, folder / f"{stem}.parquet", row_group_size=len(texts), use_dictionary=False)
+        print("\n| tokenizer | rate from Parquet / from JSONL | MiB | at 10× |\n| --- | --- | --- | --- |")
+        met += [compare_parquet(tokenizer, folder, args) for tokenizer in args.tokenizers]
     return 0 if all(met) else 1
 
 

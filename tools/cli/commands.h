@@ -14,9 +14,12 @@ struct PrepareArguments {
   std::vector<std::string> inputs;
   std::string output;
   std::string tokenizer = "bytes";
-  std::string format;  ///< "text" or "jsonl"; empty: each file's name or first bytes tell
+  std::string format;  ///< one of `file_format_names`; empty: each file's name or first bytes tell
   std::string separator;
-  std::string text_key;  ///< empty: the default
+  std::string text_key;              ///< empty: the default
+  std::vector<std::string> columns;  ///< these two are THEIRS=OURS
+  std::vector<std::string> roles;
+  std::vector<std::string> add_tokens;
   bool skip_bad_records = false;
   int threads = 0;  ///< 0: one for each core
 };
@@ -62,7 +65,7 @@ int supervise_command(const SuperviseArguments& arguments);
 struct GenerateArguments {
   std::string model;
   std::vector<std::string> overrides;
-  std::string prompt;
+  std::optional<std::string> prompt;  ///< absent with `chat`: the messages come from standard input
   bool chat = false;
   std::string system;
   int64_t tokens = 200;
@@ -109,6 +112,11 @@ struct BenchArguments {
   std::string save_in;
 };
 int bench_command(const BenchArguments& arguments);
+
+struct ImportMegatronArguments {
+  std::vector<std::string> words;  ///< one script's path, or the flags themselves
+};
+int import_megatron_command(const ImportMegatronArguments& arguments);
 
 struct KeysArguments {
   bool markdown = false;

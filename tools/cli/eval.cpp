@@ -1,16 +1,14 @@
 #include "parallel/launcher.h"
 #include "tools/cli/commands.h"
 #include "training/commands/evaluate.h"
-#include "training/config/parse.h"
 
 namespace lockstep {
 
 int eval_command(const EvalArguments& arguments) {
   const auto eval = [&](World& world, Log& log) {
     require_the_launchers_size(world);
-    Config config;
-    together(world, [&] { config = read_config(arguments.config, arguments.overrides); });
-    const std::vector<Metric> result = evaluate_run(config, arguments.checkpoint, world, log);
+    const std::vector<Metric> result =
+        evaluate({arguments.config, arguments.overrides, arguments.checkpoint}, world, log);
     if (arguments.json && world.rank() == 0) fmt::print("{}\n", to_json(result));
   };
   return run_as_job(eval, arguments.json ? Log::Stream::standard_error : Log::Stream::standard_output);

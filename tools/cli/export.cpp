@@ -4,6 +4,7 @@
 #include "tools/cli/commands.h"
 #include "training/checkpoint/retention.h"
 #include "training/checkpoint/search.h"
+#include "training/config/parse.h"
 
 namespace lockstep {
 namespace {
@@ -24,14 +25,12 @@ int export_command(const ExportArguments& arguments) {
     together(world, [&] {
       if (world.size() > 1) refuse("export runs alone, without mpirun");
     });
-    constexpr std::string_view kBaseKey = "model.init_from=";
-    ExportRequest request{
-        .model = arguments.model, .output = arguments.output, .merges_adapters = arguments.merge_lora};
-    for (const std::string& assignment : arguments.overrides) {
-      if (!assignment.starts_with(kBaseKey))
-        refuse("command line: '{}' has no effect on export, which takes model.init_from", assignment);
-      request.base = assignment.substr(kBaseKey.size());
-    }
+    refuse_other_overrides(arguments.overrides, {"model.init_from", "data.tokenizer"}, "export");
+    ExportRequest request{.model = arguments.model,
+                          .base = override_of(arguments.overrides, "model.init_from"),
+                          .tokenizer = override_of(arguments.overrides, "data.tokenizer"),
+                          .output = arguments.output,
+                          .merges_adapters = arguments.merge_lora};
     if (arguments.best) request.model = best_of(arguments.model, log);
     request.format = {arguments.dtype == "fp32"   ? DType::fp32
                       : arguments.dtype == "bf16" ? DType::bf16

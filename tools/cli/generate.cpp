@@ -1,10 +1,14 @@
+#include <unistd.h>
 #include <algorithm>
 #include <cmath>
+#include <iostream>
 
 #include "core/error.h"
+#include "core/io/utf8.h"
 #include "core/text.h"
 #include "tools/cli/commands.h"
 #include "training/config/field.h"
+#include "training/config/parse.h"
 #include "training/config/resolve.h"
 #include "training/device/device.h"
 #include "training/generation.h"
@@ -16,29 +20,12 @@ namespace {
 
 /// The config for generation: the stored model's, with this job's device and layout.
 Config config_for(const StoredModel& model, const GenerateArguments& arguments, int ranks) {
-  const std::vector<std::string> open_keys = {"run.device",        "run.threads",   "run.share_gpus", "parallel.tensor",
-                                              "parallel.pipeline", "run.precision", "model.init_from"};
-  std::vector<std::string> all = {"run.device=null",
-                                  "run.threads=null",
-                                  "run.bitwise=null",  // it is for training, and would slow decoding down
-                                  "parallel.tensor=null",
-                                  "parallel.pipeline=null",
-                                  "parallel.context=null",
-                                  "parallel.sequence_parallel=null",
-                                  "parallel.virtual_stages=null",
-                                  "parallel.stage_layers=null",
-                                  "parallel.zero_stage=null",
-                                  "training.rampup_batch_size=null",
-                                  "training.seq_length_warmup=null",
-                                  "run.fused_attention=false",  // cuDNN's start would take longer than a prompt
-                                  "training.micro_batch_size=1",
-                                  fmt::format("training.global_batch_size={}", ranks)};
-  for (const std::string& assignment : arguments.overrides) {
-    if (std::ranges::find(open_keys, assignment.substr(0, assignment.find('='))) == open_keys.end()) {
-      refuse("command line: '{}' has no effect on generate, which takes {}", assignment, one_of(open_keys));
-    }
-    all.push_back(assignment);
-  }
+  std::vector<std::string> all = overrides_without_the_job();
+  all.insert(all.end(), {"run.bitwise=null",           // it is for training, and would slow decoding down
+                         "run.fused_attention=false",  // cuDNN's start would take longer than a prompt
+                         "training.micro_batch_size=1", fmt::format("training.global_batch_size={}", ranks),
+                         fmt::format("data.seq_length={}", model.context_length())});
+  all.insert(all.end(), arguments.overrides.begin(), arguments.overrides.end());
   Config config = model.config(all);
   if (arguments.chat)
     config.data.reset_attention_mask = config.data.reset_position_ids = false;  // a turn may end as a document does
@@ -60,22 +47,6 @@ Sampling sampling_of(const GenerateArguments& arguments) {
   return {arguments.temperature, arguments.top_k, arguments.top_p, arguments.seed};
 }
 
-std::vector<int32_t> encode_chat(const Tokenizer& tokenizer, const GenerateArguments& arguments) {
-  std::vector<Message> messages = {{"user", arguments.prompt}};
-  if (!arguments.system.empty()) messages.insert(messages.begin(), {"system", arguments.system});
-  return tokenizer.encode_chat_prompt(messages);
-}
-
-/// Where the adapters' base is now, if the command line says.
-std::string base_in(const std::vector<std::string>& overrides) {
-  constexpr std::string_view kKey = "model.init_from=";
-  std::string base;
-  for (const std::string& assignment : overrides) {
-    if (assignment.starts_with(kKey)) base = assignment.substr(kKey.size());
-  }
-  return base;
-}
-
 /// Prints text as it comes, holding back a character whose last bytes may still follow.
 class TextStreamer {
  public:
@@ -94,54 +65,119 @@ class TextStreamer {
   std::string pending_;
 };
 
+StoredModel open_to_generate(const GenerateArguments& arguments, World& world, Log& log) {
+  together(world, [&] {
+    refuse_other_overrides(arguments.overrides,
+                           {"run.device", "run.threads", "run.share_gpus", "parallel.tensor", "parallel.pipeline",
+                            "run.precision", "model.init_from", "data.tokenizer"},
+                           "generate");
+  });
+  StoredModel stored = open_model(arguments.model, world, log, override_of(arguments.overrides, "model.init_from"));
+  together(world, [&] {
+    if (const std::string name = override_of(arguments.overrides, "data.tokenizer"); !name.empty())
+      stored.give_tokenizer(name);
+    if (!stored.tokenizer.problem.empty()) refuse("{}", stored.tokenizer.problem);
+    if (stored.tokenizer.tokenizer) return;
+    refuse("{} {}, so it has no text; data.tokenizer=NAME gives it one", stored.folder.string(),
+           stored.checkpoint ? "was trained on data that does not record its tokenizer" : "has no tokenizer.json");
+  });
+  return stored;
+}
+
+/// Collective over `world`. The user's next message, which is a line of rank 0's standard input; nothing at its end.
+std::optional<std::string> read_message(World& world) {
+  const std::string message = from_first_rank(world, [] {
+    std::string line;
+    while (line.empty()) {
+      if (isatty(STDIN_FILENO) != 0) std::fputs("> ", stderr);
+      if (!std::getline(std::cin, line)) return std::string();
+      if (line.ends_with('\r')) line.pop_back();
+    }
+    return line;
+  });
+  return message.empty() ? std::nullopt : std::optional(message);
+}
+
+/// A loaded model that continues prompts, and prints what it writes. Its methods are collective over all ranks.
+class Speaker {
+ public:
+  Speaker(const StoredModel& stored, const GenerateArguments& arguments, Config config, World& world, Log& log)
+      : arguments_(arguments),
+        tokenizer_(*stored.tokenizer.tokenizer),
+        config_(std::move(config)),
+        log_(log),
+        sampling_(sampling_of(arguments)),
+        stops_(stop_ids_of(stored.originals, &tokenizer_, config_)),
+        placement_(start_device(config_, world, log, Work::inference)),
+        rank_(config_, *placement_.world, *placement_.backend),
+        model_(rank_),
+        streamer_(world.rank() == 0) {
+    load_weights(*stored.weights, model_.parameters(), world);
+    log.info("generating from {}", stored.folder.string());
+  }
+
+  /// Prints the prompt, unless it is a conversation, and its continuation. Returns the continuation.
+  std::string continue_from(const std::vector<int32_t>& prompt) {
+    if (std::ssize(prompt) > config_.data.seq_length)
+      log_.warn_once(fmt::format("the model sees only the last {} of the prompt's {} tokens", config_.data.seq_length,
+                                 prompt.size()));
+    if (!arguments_.chat) streamer_.add(arguments_.prompt.value_or(""));
+    // A token's text may depend on what comes before it.
+    std::vector<int32_t> ids = arguments_.chat ? std::vector<int32_t>() : prompt;
+    std::string text = tokenizer_.decode(ids);
+    const size_t given = text.size();
+    generate(rank_, model_, prompt, arguments_.tokens, sampling_, stops_, [&](int32_t token) {
+      ids.push_back(token);
+      const size_t shown = std::exchange(text, tokenizer_.decode(ids)).size();
+      streamer_.add(text.substr(std::min(shown, text.size())));
+    });
+    streamer_.add("\n");
+    sampling_.seed = static_cast<int64_t>(static_cast<uint64_t>(sampling_.seed) + 1);  // the next answer draws anew
+    return text.substr(std::min(given, text.size()));
+  }
+
+ private:
+  const GenerateArguments& arguments_;
+  const Tokenizer& tokenizer_;
+  Config config_;
+  Log& log_;
+  Sampling sampling_;
+  std::vector<int32_t> stops_;
+  Placement placement_;
+  RankContext rank_;
+  ModelShard model_;
+  TextStreamer streamer_;
+};
+
 }  // namespace
 
 int generate_command(const GenerateArguments& arguments) {
   const auto command = [&](World& world, Log& log) {
-    Sampling sampling;
-    together(world, [&] { sampling = sampling_of(arguments); });
-    const StoredModel stored = open_model(arguments.model, world, log, base_in(arguments.overrides));
-    const std::shared_ptr<const Tokenizer>& tokenizer = stored.tokenizer.tokenizer;
+    together(world, [&] { sampling_of(arguments); });
+    const StoredModel stored = open_to_generate(arguments, world, log);
+    const Tokenizer& tokenizer = *stored.tokenizer.tokenizer;
+    const bool converses = arguments.chat && !arguments.prompt;
+    std::vector<Message> messages;
+    if (!arguments.system.empty()) messages.push_back({"system", arguments.system});
     Config config;
     std::vector<int32_t> prompt;
-    std::vector<int32_t> stops;
-    together(world, [&] {
-      if (!stored.tokenizer.problem.empty()) refuse("{}", stored.tokenizer.problem);
-      if (!tokenizer) {
-        refuse("{} {}, so it has no text", stored.folder.string(),
-               stored.checkpoint ? "was trained on data that does not record its tokenizer" : "has no tokenizer.json");
-      }
-      config = config_for(stored, arguments, world.size());
-      prompt =
-          arguments.chat ? encode_chat(*tokenizer, arguments) : encode_prompt(config, *tokenizer, arguments.prompt);
+    const auto ask = [&](const std::string& text) {
+      messages.push_back({"user", text});
+      prompt = arguments.chat ? tokenizer.encode_chat_prompt(messages) : encode_prompt(config, tokenizer, text);
       check_prompt(config, prompt);
-      stops = stop_ids_of(stored.originals, tokenizer.get(), config);
-      // The KV cache is allocated for the whole sequence length, and a model may have been made for a million tokens.
-      config.data.seq_length =
-          std::min(config.data.seq_length, std::ssize(prompt) + std::min(arguments.tokens, config.data.seq_length));
+    };
+    together(world, [&] {
+      config = config_for(stored, arguments, world.size());
+      converses ? static_cast<void>(tokenizer.chat_format()) : ask(arguments.prompt.value_or(""));
     });
-    if (std::ssize(prompt) > config.data.seq_length) {
-      log.warn_once(fmt::format("the model sees only the last {} of the prompt's {} tokens", config.data.seq_length,
-                                prompt.size()));
+
+    Speaker speaker(stored, arguments, config, world, log);
+    if (!converses) return static_cast<void>(speaker.continue_from(prompt));
+    while (const std::optional<std::string> message = read_message(world)) {
+      together(world, [&] { ask(*message); });
+      const std::string answer = speaker.continue_from(prompt);
+      messages.push_back({"assistant", answer.substr(0, utf8::valid_length(answer))});
     }
-
-    const Placement placement = start_device(config, world, log, Work::inference);
-    RankContext rank(config, *placement.world, *placement.backend);
-    ModelShard model(rank);
-    load_weights(*stored.weights, model.parameters(), world);
-    log.info("generating from {}", stored.folder.string());
-
-    TextStreamer streamer(world.rank() == 0);
-    if (!arguments.chat) streamer.add(arguments.prompt);
-    // A token's text may depend on what comes before it.
-    std::vector<int32_t> text = arguments.chat ? std::vector<int32_t>() : prompt;
-    size_t shown = tokenizer->decode(text).size();
-    generate(rank, model, prompt, arguments.tokens, sampling, stops, [&](int32_t token) {
-      text.push_back(token);
-      const std::string all = tokenizer->decode(text);
-      streamer.add(all.substr(std::min(std::exchange(shown, all.size()), all.size())));
-    });
-    streamer.add("\n");
   };
   return run_as_job(command, Log::Stream::standard_error);
 }

@@ -142,7 +142,8 @@ std::string describe_config(const InspectArguments& arguments, World& world, Log
       find_resume_state(config, Need::nothing, world, log,
                         static_cast<int>(config.parallel.tensor * config.parallel.pipeline * config.parallel.context));
   if (arguments.step == 0) return printable(config_as_yaml(config));
-  RunData data(config, resume.tokenizer, world, log, resume.history(), resume.counters().step);
+  RunData data(config, resume.tokenizer, world, log, resume.history(), resume.counters().step,
+               resume.counters().consumed_tokens);
   if (!data.can_draw(arguments.step))
     refuse("step {} of {} drew from other data, or with another length or seed, than this config has", arguments.step,
            config.run.dir);

@@ -8,10 +8,12 @@
 #include "core/system/file.h"
 #include "core/system/host.h"
 #include "core/system/signals.h"
+#include "data/ingest/file_format.h"
 #include "tools/cli/commands.h"
 #include "training/commands/benchmark.h"
 #include "training/config/describe.h"
 #include "training/config/field.h"
+#include "training/megatron/flags.h"
 
 namespace lockstep {
 namespace {
@@ -19,9 +21,11 @@ namespace {
 constexpr const char* kOverridesHelp = "section.key=value; `lockstep keys` lists them";
 
 CLI::App* add_prepare(CLI::App& app, PrepareArguments& arguments) {
-  CLI::App* command = app.add_subcommand("prepare", "Tokenize text or JSONL files into PREFIX.bin and PREFIX.idx");
+  CLI::App* command =
+      app.add_subcommand("prepare", "Tokenize text, JSON, Parquet or Arrow into PREFIX.bin and PREFIX.idx");
   command
-      ->add_option("input", arguments.inputs, "Text or JSONL (*.jsonl) files, also as .gz or .zst, or folders of them")
+      ->add_option("input", arguments.inputs,
+                   "Files, also as .gz or .zst; folders or patterns of them; or - for standard input")
       ->required();
   command->add_option("--output", arguments.output, "The dataset's PREFIX")->required();
   command->add_option("--tokenizer", arguments.tokenizer, "bytes, or a Hugging Face model's folder or hub id")
@@ -29,12 +33,22 @@ CLI::App* add_prepare(CLI::App& app, PrepareArguments& arguments) {
   command
       ->add_option("--format", arguments.format,
                    "The format of all inputs; by default each file's name or first bytes tell")
-      ->check(CLI::IsMember({"text", "jsonl"}));
+      ->check(CLI::IsMember(file_format_names()));
   command->add_option("--separator", arguments.separator,
                       "The text that ends a document; by default a text file is one document");
-  command->add_option("--text-key", arguments.text_key, "The JSONL field that holds the document (text)");
-  command->add_flag("--skip-bad-records", arguments.skip_bad_records,
-                    "Count JSONL records that cannot be used, and go on");
+  command->add_option("--text-key", arguments.text_key, "The field of a record that holds the document (text)");
+  command->add_option("--columns", arguments.columns, "Renames fields, as in question=prompt,answer=completion")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->add_option("--roles", arguments.roles, "Renames roles, as in customer=user,agent=assistant")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command
+      ->add_option("--add-tokens", arguments.add_tokens,
+                   "Special tokens to add to the tokenizer, as data.add_tokens does")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->add_flag("--skip-bad-records", arguments.skip_bad_records, "Count records that cannot be used, and go on");
   command->add_option("--threads", arguments.threads, "Threads for tokenizing; by default one for each core")
       ->check(CLI::Range(1, 1024));
   command->footer(R"(Example: lockstep prepare stories.txt --separator '\n\n' --output datasets/stories)");
@@ -98,10 +112,12 @@ CLI::App* add_supervise(CLI::App& app, SuperviseArguments& arguments) {
 }
 
 CLI::App* add_eval(CLI::App& app, EvalArguments& arguments) {
-  CLI::App* command = add_with_config(app, "eval", "Find the validation loss of a run's newest checkpoint", arguments);
+  CLI::App* command =
+      add_with_config(app, "eval", "Find the validation loss and the bits per byte of a run or a model", arguments);
+  command->get_option("config")->description("A YAML file, a run, a checkpoint, or a Hugging Face folder or hub id");
   command->add_option("--checkpoint", arguments.checkpoint, "Evaluate this checkpoint's or run's folder instead");
   command->add_flag("--json", arguments.json, "Print the result as one line of JSON");
-  return command->footer("Example: lockstep eval configs/tiny.yaml data.split=null data.valid=other.txt");
+  return command->footer("Example: lockstep eval runs/tiny data.valid=other.txt");
 }
 
 CLI::App* add_verify(CLI::App& app, VerifyArguments& arguments) {
@@ -132,10 +148,11 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   CLI::App* command = app.add_subcommand("generate", "Continue a text with a trained model");
   command->add_option("model", arguments.model, "A run, a checkpoint, or a Hugging Face folder or hub id")->required();
   command->add_option("override", arguments.overrides,
-                      "section.key=value, for the device, the precision and the layout");
+                      "section.key=value, for the device, the precision, the layout and data.tokenizer");
   command->add_option("--prompt", arguments.prompt, "The text to continue; without it, a new document");
-  CLI::Option* chat =
-      command->add_flag("--chat", arguments.chat, "The prompt is a user's message, in the model's chat format");
+  CLI::Option* chat = command->add_flag("--chat", arguments.chat,
+                                        "The prompt is a user's message, in the model's chat format. Without a prompt, "
+                                        "each line of standard input is the next message of a conversation");
   command->add_option("--system", arguments.system, "A system message to put before the prompt")->needs(chat);
   command->add_option("--tokens,--max-tokens", arguments.tokens, "The most tokens to generate")->capture_default_str();
   command->add_option("--temperature", arguments.temperature, "The sampling temperature; 0 is greedy decoding")
@@ -152,7 +169,9 @@ CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("export", "Write a model that transformers loads, or an adapter that peft does");
   command->add_option("model", arguments.model, "A run's or a checkpoint's folder")->required();
-  command->add_option("override", arguments.overrides, "model.init_from=FOLDER, if the adapters' base has moved");
+  command->add_option(
+      "override", arguments.overrides,
+      "model.init_from=FOLDER, if the adapters' base has moved; data.tokenizer=NAME, if the run records none");
   command->add_option("--output", arguments.output, "A new or empty folder")->required();
   command->add_flag("--best", arguments.best,
                     "Take the run's checkpoint with the lowest validation loss, not its newest");
@@ -183,6 +202,23 @@ CLI::App* add_report(CLI::App& app, ReportArguments& arguments) {
   command->add_option("--output", arguments.output, "The page, FILE.html, which needs no other file and no network")
       ->required();
   return command->footer("Example: lockstep report runs/tiny runs/mine --output report.html");
+}
+
+CLI::App* add_import_megatron(CLI::App& app) {
+  return app
+      .add_subcommand("import-megatron", "Print the config that a Megatron-LM launch script, or its flags, stand for")
+      ->footer(
+          "It takes a script, which is only read, or the flags themselves.\n"
+          "Example: lockstep import-megatron pretrain_gpt.sh > my.yaml\n"
+          "Example: lockstep import-megatron --num-layers 12 --hidden-size 768 --swiglu");
+}
+
+/// Takes `import-megatron`'s words off the line, since they are another program's options.
+std::vector<std::string> take_megatron_words(int& argc, char** argv) {
+  if (argc < 3 || argv[1] != std::string_view("import-megatron") || argv[2] == std::string_view("--help") ||
+      argv[2] == std::string_view("-h"))
+    return {};
+  return {argv + 2, argv + std::exchange(argc, 2)};
 }
 
 /// Takes `supervise`'s command off the line, so that none of its words is read as an option.
@@ -245,6 +281,7 @@ int run(int argc, char** argv) {
   ReportArguments report;
   BenchArguments bench;
   PlanArguments plan;
+  const ImportMegatronArguments megatron{take_megatron_words(argc, argv)};
   KeysArguments keys;
   const std::vector<std::pair<const CLI::App*, std::function<int()>>> commands = {
       {add_prepare(app, prepare), [&] { return prepare_command(prepare); }},
@@ -258,6 +295,7 @@ int run(int argc, char** argv) {
       {add_inspect(app, inspect), [&] { return inspect_command(inspect); }},
       {add_report(app, report), [&] { return report_command(report); }},
       {add_bench(app, bench), [&] { return bench_command(bench); }},
+      {add_import_megatron(app), [&] { return import_megatron_command(megatron); }},
       {add_keys(app, keys), [&] { return keys_command(keys); }}};
 
   std::string problem;
@@ -271,6 +309,12 @@ int run(int argc, char** argv) {
     problem = "name a command: " + one_of(names);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError& error) {
+    problem = error.what();
+    const std::string_view flag =
+        std::string_view(problem).substr(std::min(problem.rfind(" --"), problem.size() - 3) + 3);
+    const std::string hint = hint_for_megatron_flag(flag.substr(0, flag.find_first_of(" =")));
+    if (!hint.empty()) problem += ". " + hint;
   } catch (const CLI::ParseError& error) {
     problem = error.what();
   }

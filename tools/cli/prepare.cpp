@@ -11,7 +11,9 @@
 #include "data/dataset/output_claim.h"
 #include "data/ingest/chunks.h"
 #include "data/ingest/input_files.h"
+#include "data/tokenizer/rewrite.h"
 #include "tools/cli/commands.h"
+#include "training/config/field.h"
 #include "training/data/remark_text.h"
 
 namespace lockstep {
@@ -19,21 +21,35 @@ namespace {
 
 namespace fs = std::filesystem;
 
-DocumentFormat format_of(const PrepareArguments& arguments) {
-  return {.separator = unescape_separator(arguments.separator),
-          .text_key = arguments.text_key.empty() ? "text" : arguments.text_key,
-          .skip_bad_records = arguments.skip_bad_records,
-          .file_format = arguments.format.empty()     ? FileFormat::detect
-                         : arguments.format == "text" ? FileFormat::text
-                                                      : FileFormat::jsonl};
+Renames renames_in(const std::vector<std::string>& pairs, std::string_view option) {
+  Renames renames;
+  if (!pairs.empty() && !fields::renames(renames, "").read({RawValue::Kind::list, "", pairs}))
+    refuse("{} takes pairs such as THEIRS=OURS, with commas between them, and each of their names once", option);
+  return renames;
 }
 
-/// Refuses an option for a format that no input has.
-void check_options(const PrepareArguments& arguments, FunctionRef<bool(FileFormat)> has_input_of) {
-  if (!arguments.text_key.empty() && !has_input_of(FileFormat::jsonl)) refuse("--text-key applies only to JSONL files");
-  if (arguments.skip_bad_records && !has_input_of(FileFormat::jsonl))
-    refuse("--skip-bad-records applies only to JSONL files");
-  if (!arguments.separator.empty() && !has_input_of(FileFormat::text))
+DocumentFormat format_of(const PrepareArguments& arguments) {
+  const std::vector<std::string>& names = file_format_names();
+  return {
+      .separator = unescape_separator(arguments.separator),
+      .text_key = arguments.text_key.empty() ? "text" : arguments.text_key,
+      .skip_bad_records = arguments.skip_bad_records,
+      .file_format = arguments.format.empty()
+                         ? FileFormat::detect
+                         : static_cast<FileFormat>(1 + (std::ranges::find(names, arguments.format) - names.begin())),
+      .columns = renames_in(arguments.columns, "--columns"),
+      .roles = renames_in(arguments.roles, "--roles")};
+}
+
+/// Refuses an option for a kind of input that there is none of. `has_input` is asked about records, or about text.
+void check_options(const PrepareArguments& arguments, FunctionRef<bool(bool of_records)> has_input) {
+  for (const auto& [option, is_given] : {std::pair("--text-key", !arguments.text_key.empty()),
+                                         {"--skip-bad-records", arguments.skip_bad_records},
+                                         {"--columns", !arguments.columns.empty()},
+                                         {"--roles", !arguments.roles.empty()}}) {
+    if (is_given && !has_input(true)) refuse("{} applies only to JSONL, JSON, Parquet and Arrow files", option);
+  }
+  if (!arguments.separator.empty() && !has_input(false))
     refuse("--separator applies only to text files; `--format text` reads JSON as text");
 }
 
@@ -53,10 +69,10 @@ void check_arguments(const PrepareArguments& arguments, const std::vector<fs::pa
       if (fs::equivalent(input, output, error)) refuse("--output would overwrite the input {}", input.string());
     }
   }
-  check_options(arguments, [&, format = format_of(arguments)](FileFormat wanted) {
+  check_options(arguments, [&, format = format_of(arguments)](bool of_records) {
     return std::ranges::any_of(files, [&](const fs::path& file) {
       // What a pipe holds is known only once it has been read.
-      return !fs::is_regular_file(file) || is_read_as_jsonl(file, format) == (wanted == FileFormat::jsonl);
+      return !fs::is_regular_file(file) || holds_records(file, format) == of_records;
     });
   });
 }
@@ -147,14 +163,7 @@ void report(const PrepareArguments& arguments, const InputFiles& inputs, const I
                     "reads those instead",
                     count_of(totals.hidden_examples, "record")));
   }
-  if (!inputs.passed_over.empty()) {
-    log.warn_once(fmt::format("passed over {} not named *.txt or as JSONL; the first is {}",
-                              count_of(std::ssize(inputs.passed_over), "file"), inputs.passed_over[0].string()));
-  }
-  if (!inputs.held_out.empty()) {
-    log.warn_once(fmt::format("took in {} named like validation or test data; the first is {}",
-                              count_of(std::ssize(inputs.held_out), "file"), inputs.held_out[0].string()));
-  }
+  report_doubtful_files(inputs.passed_over, inputs.held_out, log);
   if (!arguments.separator.empty() && writer.documents() <= std::ssize(inputs.files))
     log.warn_once("--separator divided nothing: each file is one document");
 }
@@ -162,7 +171,8 @@ void report(const PrepareArguments& arguments, const InputFiles& inputs, const I
 void prepare(const PrepareArguments& arguments, Log& log) {
   const InputFiles inputs = list_input_files(arguments.inputs);
   check_arguments(arguments, inputs.files);
-  const std::shared_ptr<const Tokenizer> tokenizer = make_tokenizer(arguments.tokenizer);
+  const std::shared_ptr<const Tokenizer> tokenizer =
+      with_added_tokens(make_tokenizer(arguments.tokenizer), arguments.add_tokens);
   make_folder(fs::path(arguments.output).parent_path());
   catch_signals({SIGINT, SIGTERM});  // before there is a file to leave behind
   const OutputClaim claim(arguments.output);
@@ -176,9 +186,7 @@ void prepare(const PrepareArguments& arguments, Log& log) {
       inputs.files, format_of(arguments), *tokenizer, arguments.threads > 0 ? arguments.threads : tokenizing_threads(),
       writer, [&](const ReadProgress& progress) { display.show(progress, writer.tokens()); });
   log.hide_progress();
-  check_options(arguments, [&](FileFormat format) {
-    return (format == FileFormat::text ? totals.text_files : totals.jsonl_files) > 0;
-  });
+  check_options(arguments, [&](bool of_records) { return (of_records ? totals.record_files : totals.text_files) > 0; });
   if (writer.tokens() == 0)
     refuse("there is no text in {}", arguments.inputs.size() == 1 ? arguments.inputs[0] : "the inputs");
   cleanup.dismiss();

@@ -8,6 +8,7 @@
 #include "core/cpu/onednn.h"
 #include "core/gpu/gpu.h"
 #include "core/system/module.h"
+#include "data/ingest/table_reader.h"
 #include "parallel/gpu/gpu_world.h"
 #include "parallel/mpi/mpi_world.h"
 #include "tools/cli/commands.h"
@@ -30,14 +31,14 @@ std::string version_report() {
   return fmt::format(
       "lockstep {}\n"
       "cpu        oneDNN {}; this processor has {}\n"
-      "{}{}{}"
+      "{}{}{}{}"
       "mpi        {}\n"
       "built with {}\n"
       "loaded     utf8proc {}, xxHash {}.{}.{}, zlib {}, zstd {}",
       LOCKSTEP_VERSION, cpu::onednn_version(), fmt::join(sets, ", "), module_line<CudaModule>(),
-      module_line<CudnnModule>(), module_line<NcclModule>(), mpi_library_version(), LOCKSTEP_BUILT_WITH,
-      utf8proc_version(), XXH_versionNumber() / 10000, XXH_versionNumber() / 100 % 100, XXH_versionNumber() % 100,
-      zlibVersion(), ZSTD_versionString());
+      module_line<CudnnModule>(), module_line<NcclModule>(), module_line<ArrowModule>(), mpi_library_version(),
+      LOCKSTEP_BUILT_WITH, utf8proc_version(), XXH_versionNumber() / 10000, XXH_versionNumber() / 100 % 100,
+      XXH_versionNumber() % 100, zlibVersion(), ZSTD_versionString());
 }
 
 }  // namespace lockstep

@@ -102,24 +102,32 @@ sanitized() {
 }
 
 documents=--mean-document-length=$(scaled 600 40)
-check "text, stopped and resumed, against the CPU" 40 stopped_and_resumed
-check "the op suite" 100 op_suite "$(scaled '*/cuda_*' '*/cuda_cudnn_bf16:*.Activations*/cuda_*')"
+check "text, stopped and resumed, against the CPU" 35 stopped_and_resumed
+check "the op suite" 90 op_suite "$(scaled '*/cuda_*' '*/cuda_cudnn_bf16:*.Activations*/cuda_*')"
 check "graphs on and off" 20 graphs_change_no_bit dense
 check "graphs on and off, packed" 25 packed_graphs_change_no_bit
 check "Llama 3 8B's shape, packed at 8,192" 20 real_shape 4096 32 8 14336 "$documents"
 check "Qwen2.5-7B's shape, packed at 8,192" 20 real_shape 3584 28 4 18944 model.add_qkv_bias=true "$documents"
 check "Llama 3.2 3B's shape, in documents of 8,192" 20 real_shape 3072 24 8 8192 --document-length=8192
 check "Mistral 7B's shape, with its sliding window" 20 real_shape 4096 32 8 14336 "model.sliding_window=$(scaled 4096 48)"
+check "Gemma 2 27B's shape, with its soft cap, packed" 15 real_shape 4608 32 16 36864 model.family=gemma2 \
+  model.attn_logit_softcapping=50 model.window_attn_skip_freq=2 "model.sliding_window=$(scaled 4096 48)" "$documents"
 check "128k tokens, with the heads of one of Llama 3 8B's eight context ranks" 25 real_shape 512 4 1 1792 \
   data.seq_length=131072 training.global_batch_size=1 training.micro_batch_size=1
-check "ramps, a save and a resume, against an unbroken run" 35 ramps_and_a_resume
+check "ramps, a save and a resume, against an unbroken run" 30 ramps_and_a_resume
 check "the LoRA example, against the CPU" 20 lora_example
 check "FP8 with delayed scaling, against the CPU" 15 trains_as_the_cpu delayed 0.03 run.precision=fp8
 check "FP8 with tensorwise scaling, against the CPU" 15 trains_as_the_cpu tensorwise 0.03 run.precision=fp8 \
   fp8.recipe=tensorwise
 check "fp16, against the CPU" 15 trains_as_the_cpu fp16 0.01 run.precision=fp16 optimizer.initial_loss_scale=1024
+check "Gemma 2, against the CPU" 10 trains_as_the_cpu gemma 0.01 model.family=gemma2 model.attn_logit_softcapping=2 \
+  model.final_logit_softcapping=5 model.sliding_window=48 model.window_attn_skip_freq=2
+check "GPT-NeoX, against the CPU" 10 trains_as_the_cpu neox 0.01 model.family=gpt_neox
+check "OLMo 3 with YaRN, against the CPU" 10 trains_as_the_cpu olmo 0.01 model.family=olmo3 model.rope_type=yarn \
+  model.rope_scaling_factor=4 model.rope_original_length=64 model.rotary_base_local=100 model.sliding_window=48 \
+  model.window_attn_skip_freq=2
 check "run.bitwise, on three layouts" 30 bitwise_layouts
-check "compute-sanitizer's memcheck" 85 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
+check "compute-sanitizer's memcheck" 70 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
 with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy AdamW Embed QuantizePads SumRows Activation Bitwise \
   FixedPoint ExactSums)
-check "compute-sanitizer's racecheck" 55 sanitized racecheck "${with_shared_memory%:}"
+check "compute-sanitizer's racecheck" 50 sanitized racecheck "${with_shared_memory%:}"

@@ -17,7 +17,8 @@ static void from_json(const Json& json, Range& range) { range = {json.at(0), jso
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counters, step, consumed_tokens, skipped_steps, non_finite_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Piece, tensor, rows, cols, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardFile, name, kind, bytes, checksum, pieces)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DatasetId, name, fingerprint, tokens, checksum, reading)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DatasetId, name, fingerprint, tokens, checksum, reading, held_out,
+                                                truncated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSource, dataset, weight, first_sample)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DataSegment, first_step, global_batch_size, seq_length, seed, sources,
                                                 blended)

@@ -20,7 +20,7 @@ struct ValidationScore {
 };
 
 struct Standing {
-  bool finished = false;  ///< the run reached `training.train_iters` here, without diverging
+  bool finished = false;  ///< the run reached `training.train_iters` or stopped early here, without diverging
   std::optional<ValidationScore> validation;
   /// Saved only for `checkpoint.keep_best`, when no save was due, so it does not count towards `checkpoint.keep`.
   bool is_only_for_its_score = false;

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/io/model_folder.h"
 #include "data/tokenizer/rewrite.h"
+#include "model/derived_weights.h"
 #include "model/hugging_face/config.h"
 #include "training/commands/export_folder.h"
 #include "training/config/describe.h"
@@ -23,7 +24,8 @@ void write_tokenizer(const fs::path& folder, const StoredModel& model, Log& log)
   const Tokenizer* tokenizer = model.tokenizer.tokenizer.get();
   const TokenizerFiles files =
       tokenizer != nullptr ? self_contained_files(*tokenizer) : tokenizer_files_among(model.originals);
-  if (files.empty()) log.warn_once("the export has no tokenizer: the model and its data record none");
+  if (files.empty())
+    log.warn_once("the export has no tokenizer: the model and its data record none; data.tokenizer=NAME gives it one");
   for (const auto& [name, contents] : files) {
     make_folder((folder / name).parent_path());
     write_file_atomically(folder / name, contents);
@@ -37,15 +39,10 @@ hugging_face::SpecialTokens special_tokens_of(const StoredModel& model) {
 }
 
 void write_model(const fs::path& folder, const StoredModel& model, const hugging_face::WeightFormat& format) {
-  const Config config = model.config();
-  ModelSpec spec = config.model;
+  ModelSpec spec = model.config().model;
   const std::string original = original_file(model.originals, "config.json");
-  if (!spec.has_learned_positions()) {
-    const int64_t made_for =
-        original.empty() ? 0
-                         : hugging_face::read_config(original, "the original config.json").spec.max_position_embeddings;
-    spec.max_position_embeddings = std::max(made_for, config.data.seq_length);
-  }
+  spec.max_position_embeddings = model.context_length();
+  spec.family = hugging_face::family_to_export(spec, original);
   write_file_atomically(folder / "config.json",
                         hugging_face::write_config(spec, format.dtype, original, special_tokens_of(model)));
   hugging_face::write_weights(folder, spec, *model.weights, format);
@@ -85,6 +82,8 @@ void write_adapter(const fs::path& folder, const Checkpoint& checkpoint, const E
   if (!base)
     refuse("the adapters of {} are for a randomly initialised base, which peft cannot load; use --merge-lora",
            checkpoint.folder().string());
+  if (base->is_multimodal)
+    refuse("the adapters' base also sees images, so peft would look for them under other names; use --merge-lora");
   ConfigValues own = values_of(trained);
   ConfigValues theirs = values_of(base->config());
   Config unused;
@@ -98,14 +97,22 @@ void write_adapter(const fs::path& folder, const Checkpoint& checkpoint, const E
   if (base->checkpoint)
     log.warn_once(fmt::format("the adapters' base is the checkpoint {}; export that too, for peft to load",
                               base_folder.string()));
-  hugging_face::write_adapter(folder, trained.model, *weights_in(checkpoint), request.format.dtype, base_folder);
+  // peft can resize its base, but cannot know the rows that were added.
+  const std::shared_ptr<const WeightSource> grown = grown_weights(base->weights, trained.model.vocab_size);
+  std::vector<std::string> resized;
+  for (const auto& [name, shape] : grown->shapes()) {
+    if (shape != base->weights->shapes().at(name)) resized.push_back(name);
+  }
+  hugging_face::write_adapter(folder, trained.model, *joined_weights(weights_in(checkpoint), grown, resized),
+                              request.format.dtype, base_folder);
 }
 
 }  // namespace
 
 void export_model(const ExportRequest& request, World& world, Log& log) {
   const ExportFolder staging(request.output);
-  const StoredModel model = open_model(request.model, world, log, request.base);
+  StoredModel model = open_model(request.model, world, log, request.base);
+  if (!request.tokenizer.empty()) model.give_tokenizer(request.tokenizer);
   const Config trained = model.checkpoint ? saved_config(*model.checkpoint) : Config();
   if (request.merges_adapters && !trained.model.lora)
     refuse("--merge-lora has no effect: {} has no adapters", model.folder.string());

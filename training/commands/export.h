@@ -6,8 +6,9 @@
 namespace lockstep {
 
 struct ExportRequest {
-  std::string model;  ///< a run, a checkpoint or a Hugging Face folder
-  std::string base;   ///< where the base model of its LoRA adapters is, if that has moved
+  std::string model;      ///< a run, a checkpoint or a Hugging Face folder
+  std::string base;       ///< where the base model of its LoRA adapters is, if that has moved
+  std::string tokenizer;  ///< for a model that records none
   std::filesystem::path output;
   bool merges_adapters = false;
   hugging_face::WeightFormat format;

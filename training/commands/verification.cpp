@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "model/derived_weights.h"
 #include "parallel/shape_world.h"
 #include "training/config/resolve.h"
 #include "training/control/watchdog.h"
@@ -76,8 +77,10 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
   const std::unique_ptr<World> alone = make_solo_world();
   RankContext only_rank(on_one_rank(config), *alone, *placement.backend);
   const std::unique_ptr<Trainer> reference = world.rank() == 0 ? std::make_unique<Trainer>(only_rank) : nullptr;
-  if (resume.initial) load_weights(*resume.initial->weights, layout.parameters(), world);
-  if (resume.initial && reference) load_weights(*resume.initial->weights, reference->parameters(), *alone);
+  if (resume.initial)
+    load_weights(*grown_weights(resume.initial->weights, config.model.vocab_size), layout.parameters(), world);
+  if (resume.initial && reference)
+    load_weights(*grown_weights(resume.initial->weights, config.model.vocab_size), reference->parameters(), *alone);
 
   std::vector<std::vector<Difference>> differences;
   for (int64_t step = 1; step <= steps; ++step) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/ingest/renames.h"
 #include "data/masks.h"
 #include "data/ramp.h"
 #include "model/fp8/scaling.h"
@@ -47,11 +48,13 @@ struct RunConfig {
   bool may_use_cudnn() const { return fused_attention && !bitwise; }
 };
 
-/// The model's architecture is in `ModelSpec`. The two members here say where its defaults and its weights come from.
+/// The model's architecture is in `ModelSpec`. The member here says where its weights come from.
 struct ModelConfig : ModelSpec {
-  std::string family = "llama";
   std::string init_from;
 };
+
+/// What becomes of an instruction example that is longer than a sample.
+enum class Overlong : std::uint8_t { drop, truncate, error };
 
 struct DataConfig {
   std::vector<DatasetEntry> train;
@@ -61,6 +64,10 @@ struct DataConfig {
   std::vector<double> split;
   std::string separator;
   std::string text_key = "text";
+  Renames columns;
+  Renames roles;
+  std::vector<std::string> add_tokens;
+  Overlong overlong = Overlong::drop;
   int64_t seq_length = 0;
   int64_t eod_token = -1;
   bool reset_position_ids = false;
@@ -79,10 +86,17 @@ struct TrainingConfig {
   int64_t eval_iters = 100;
   std::vector<Range> skip_iters;
   int64_t divergence_patience = 200;
+  int64_t early_stopping_patience = 0;
   Ramp batch_ramp;   ///< `training.rampup_batch_size`; its duration is in samples
   Ramp length_ramp;  ///< `training.seq_length_warmup`; its duration is in steps
   Recompute recompute = Recompute::none;
   int64_t recompute_num_layers = 0;
+  // Other ways to give the run's length, which `settle_length` turns into `train_iters`.
+  double train_epochs = 0;
+  int64_t train_samples = 0;
+  int64_t train_tokens = 0;
+
+  bool counts_steps() const { return train_epochs == 0 && train_samples == 0 && train_tokens == 0; }
 };
 
 struct OptimizerConfig {
@@ -91,6 +105,7 @@ struct OptimizerConfig {
   ClipSettings clipping{.max_norm = 1.0, .norm_type = 2};
   int64_t max_skipped_steps = 10;
   LossScaleSettings loss_scale;
+  double lr_warmup_fraction = 0;
 };
 
 struct ParallelConfig {

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/system/host.h"
+#include "core/text.h"
 #include "training/config/yaml.h"
 
 namespace lockstep {
@@ -16,16 +17,11 @@ namespace {
 using Kind = RawValue::Kind;
 using Written = std::optional<std::string>;
 
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
-
 template <class T>
 std::optional<T> parse(std::string text) {
   std::erase(text, '_');
   if (text.starts_with('+')) text.erase(0, 1);
-  if (lower_case(text) == ".inf") text = "inf";
+  if (in_lower_case(text) == ".inf") text = "inf";
   T value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
@@ -149,7 +145,7 @@ Field number(double& member, Interval interval) {
 
 Field flag(bool& member) {
   const auto convert = [](const std::string& text) -> std::optional<bool> {
-    const std::string word = lower_case(text);
+    const std::string word = in_lower_case(text);
     if (word == "true" || word == "yes" || word == "on") return true;
     if (word == "false" || word == "no" || word == "off") return false;
     return std::nullopt;
@@ -223,6 +219,47 @@ Field two_weights(std::vector<double>& member) {
           write};
 }
 
+Field renames(Renames& member, const std::string& example) {
+  const auto read = [&member](const RawValue& raw) {
+    member.clear();
+    for (const std::string& item : raw.kind == Kind::scalar ? std::vector{raw.text} : raw.items) {
+      const size_t equals = item.rfind('=');
+      if (equals == 0 || equals == std::string::npos ||
+          !member.emplace(item.substr(0, equals), item.substr(equals + 1)).second)
+        return false;
+    }
+    return !member.empty();
+  };
+  const auto write = [&member] {
+    return as_list(std::vector<std::pair<std::string, std::string>>(member.begin(), member.end()),
+                   [](const auto& pair) { return as_yaml_text(pair.first + "=" + pair.second); });
+  };
+  return {"the data's names with ours, as " + example, R"({"type": ["object", "array", "string"]})", read, write};
+}
+
+Field numbers(std::vector<double>& member) {
+  const auto read = [&member](const RawValue& raw) {
+    member.clear();
+    for (const std::string& item : raw.items) member.push_back(parse<double>(item).value_or(0));
+    return !member.empty() && std::ranges::all_of(member, [](double value) { return value >= 1e-30 && value <= 1e30; });
+  };
+  return {"a list of positive numbers", list_schema(numeric_schema("number", R"("exclusiveMinimum": 0)")), read,
+          [&member] { return as_list(member, [](double value) { return fmt::format("{}", value); }); }};
+}
+
+Field layer_marks(LayerMarks& member, bool nth) {
+  const auto read = [&member, nth](const RawValue& raw) {
+    const int64_t period = raw.kind == Kind::scalar ? parse_integer(raw.text).value_or(0) : 0;
+    const std::vector<int64_t> marks =
+        period >= 1 && period <= 4096 ? LayerMarks::every(period, nth).marks : integers_in(raw);
+    if (marks.empty() || std::ranges::min(marks) < 0 || std::ranges::max(marks) > 1) return false;
+    member = {marks};
+    return true;
+  };
+  return {"an integer from 1 to 4096, or a list of 0 and 1", kScalarsSchema, read,
+          [&member] { return as_list(member.marks, show_integer); }};
+}
+
 Field counts(std::vector<int64_t>& member) {
   const auto read = [&member](const RawValue& raw) {
     member = integers_in(raw);
@@ -279,7 +316,7 @@ Field steps(std::vector<Range>& member) {
 
 Field choice(const std::vector<std::string>& names, std::function<size_t()> get, std::function<void(size_t)> set) {
   const auto read = [names, set = std::move(set)](const RawValue& raw) {
-    const auto found = std::ranges::find(names, lower_case(raw.text), lower_case);
+    const auto found = std::ranges::find(names, in_lower_case(raw.text), in_lower_case);
     if (raw.kind != Kind::scalar || found == names.end()) return false;
     set(found - names.begin());
     return true;

@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "data/ingest/renames.h"
 #include "data/ramp.h"
+#include "model/spec.h"
 #include "training/config/dataset_entry.h"
 
 namespace lockstep {
@@ -17,8 +19,8 @@ namespace lockstep {
 struct RawValue {
   enum class Kind : std::uint8_t { null, scalar, list, records, other };
   Kind kind = Kind::null;
-  std::string text;  ///< the scalar; for the other kinds, something to show in a message
-  std::vector<std::string> items;
+  std::string text;                ///< the scalar; for the other kinds, something to show in a message
+  std::vector<std::string> items;  ///< a mapping's are KEY=VALUE
   std::vector<std::map<std::string, std::string>> records;  ///< each item's mapping; empty for a scalar item
 };
 
@@ -54,6 +56,12 @@ Field datasets(std::vector<DatasetEntry>& member);
 /// One word, or a list of them; `example` is for the message.
 Field names(std::vector<std::string>& member, const std::string& example);
 Field two_weights(std::vector<double>& member);
+/// A mapping from names to names, or a list of THEIRS=OURS; `example` is for the message.
+Field renames(Renames& member, const std::string& example);
+/// A list of positive numbers.
+Field numbers(std::vector<double>& member);
+/// A list of 0 and 1, or an integer N for a list in which every Nth is `nth`, and the others are its opposite.
+Field layer_marks(LayerMarks& member, bool nth);
 /// A list of counts, which may be 0.
 Field counts(std::vector<int64_t>& member);
 /// [start, increment, duration]; `example` is for the message.

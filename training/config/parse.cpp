@@ -10,6 +10,7 @@
 #include "training/config/schema.h"
 #include "training/config/yaml.h"
 #include "training/config/yaml_hints.h"
+#include "training/megatron/flags.h"
 
 namespace lockstep {
 namespace {
@@ -38,7 +39,12 @@ std::string shortened(const std::string& text) {
 RawValue raw_value(const YamlNode& node) {
   if (node.is_null()) return {};
   if (node.is_scalar()) return {Kind::scalar, node.text};
-  if (node.is_mapping()) return {Kind::other, "a mapping"};
+  if (node.is_mapping()) {
+    RawValue mapping{Kind::other, "a mapping"};
+    for (const auto& [key, line, value] : node.entries)
+      mapping.items.push_back(value->is_scalar() ? key + "=" + value->text : "");
+    return mapping;
+  }
   RawValue list{Kind::list};
   for (const YamlNode::Pointer& item : node.items) {
     std::map<std::string, std::string>& record = list.records.emplace_back();
@@ -178,6 +184,8 @@ class Parser {
   const Key& find_key(const std::string& name, const std::string& origin) const {
     const auto known = std::ranges::find(keys_, name, &Key::name);
     if (known != keys_.end()) return *known;
+    if (const std::string hint = hint_for_megatron_flag(name); !hint.empty())
+      refuse("{}: unknown key {}; {}", origin, name, hint);
     // For the suggestion, a key under the wrong section, or under none, counts as one spelling mistake.
     const std::string leaf = name.substr(name.find('.') + 1);
     const auto distance = [&](const Key& key) {
@@ -206,6 +214,23 @@ Config parse_config(const std::string& yaml, const std::string& source, std::spa
   parser.read_file(yaml);
   for (const std::string& assignment : overrides) parser.read_override(assignment);
   return parser.finish();
+}
+
+std::string override_of(std::span<const std::string> overrides, std::string_view key) {
+  std::string value;
+  for (const std::string& assignment : overrides) {
+    if (assignment.starts_with(fmt::format("{}=", key))) value = assignment.substr(key.size() + 1);
+  }
+  return value;
+}
+
+void refuse_other_overrides(std::span<const std::string> overrides, const std::vector<std::string>& keys,
+                            std::string_view command) {
+  for (const std::string& assignment : overrides) {
+    if (assignment.find('=') == std::string::npos ||
+        std::ranges::count(keys, assignment.substr(0, assignment.find('='))) == 0)
+      refuse("command line: '{}' has no effect on {}, which takes {}", assignment, command, one_of(keys));
+  }
 }
 
 Config read_config(const std::string& path, std::span<const std::string> overrides) {

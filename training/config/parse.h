@@ -17,4 +17,10 @@ Config read_config(const std::string& path, std::span<const std::string> overrid
 /// Parses a key's value as `values_of` writes it, for `Field::read`.
 RawValue parse_value(const std::string& yaml);
 
+/// The text that the last of `overrides` for this key gives it; empty if none does.
+std::string override_of(std::span<const std::string> overrides, std::string_view key);
+/// Refuses an override of a key that `command` does not take.
+void refuse_other_overrides(std::span<const std::string> overrides, const std::vector<std::string>& keys,
+                            std::string_view command);
+
 }  // namespace lockstep

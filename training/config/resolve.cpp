@@ -7,12 +7,12 @@
 #include "core/text.h"
 #include "model/families/family.h"
 #include "model/hugging_face/names.h"
-#include "model/inventory.h"
-#include "model/lora/targets.h"
 #include "monitoring/monitors/catalogue.h"
 #include "training/config/hints.h"
 #include "training/config/layout.h"
+#include "training/config/length.h"
 #include "training/config/parse.h"
+#include "training/config/resolve_lora.h"
 #include "training/config/schema.h"
 
 namespace lockstep {
@@ -27,7 +27,8 @@ void check_required(Config& config, Purpose purpose) {
   for (const Key& key : keys_of(config)) {
     const bool is_used = purpose != Purpose::benchmark || !key.is(kOutsideStep);
     if (!is_used && config.is_given(key.name)) config.reject(key.name, "has no effect on a benchmark");
-    const bool is_spared = purpose == Purpose::plan && (key.name == "run.dir" || key.name == "data.train");
+    const bool is_spared =
+        (purpose == Purpose::plan && (key.name == "run.dir" || key.name == "data.train")) || !key.applicability.holds;
     if (is_used && !is_spared && key.derivation == Key::kRequired && !config.is_given(key.name)) {
       config.reject(key.name, fmt::format("is missing; it must be {}. {}", key.field.type, key.help));
     }
@@ -54,7 +55,7 @@ void resolve_shape(Config& config) {
   derive(config, "model.num_key_value_heads", model.num_key_value_heads, heads);
   derive(config, "model.kv_channels", model.kv_channels, hidden / heads);
   derive(config, "model.ffn_hidden_size", model.ffn_hidden_size,
-         model.swiglu ? std::max<int64_t>(8 * hidden / 3 / 64, 1) * 64 : 4 * hidden);
+         ops::is_gated(model.activation()) ? std::max<int64_t>(8 * hidden / 3 / 64, 1) * 64 : 4 * hidden);
   derive(config, "model.max_position_embeddings", model.max_position_embeddings, config.data.seq_length);
 
   if (hidden % heads != 0 && !config.is_given("model.kv_channels")) {
@@ -87,39 +88,49 @@ void resolve_shape(Config& config) {
   }
 }
 
-void check_options_of_the_model(const Config& config) {
-  const ModelConfig& model = config.model;
-  if (model.squared_relu && model.swiglu)
-    config.reject("model.squared_relu", "and model.swiglu each name the MLP's activation; set one of them to false");
-  if (const ops::RotaryScaling& scaling = model.rotary_scaling; scaling.high_turns <= scaling.low_turns) {
+/// The keys that name the MLP's activation, and are true.
+std::vector<std::string_view> activations_of(const ModelSpec& model) {
+  std::vector<std::string_view> keys;
+  for (const auto& [key, is_on] : {std::pair("model.squared_relu", model.squared_relu),
+                                   {"model.geglu", model.geglu},
+                                   {"model.exact_gelu", model.exact_gelu},
+                                   {"model.swiglu", model.swiglu}}) {
+    if (is_on) keys.emplace_back(key);
+  }
+  return keys;
+}
+
+void check_rope_scaling(const Config& config) {
+  const RotaryScaling& scaling = config.model.rotary_scaling;
+  if (scaling.high_turns <= scaling.low_turns) {
     config.reject("model.rope_high_freq_factor", fmt::format("is {}, and must be above model.rope_low_freq_factor {}",
                                                              scaling.high_turns, scaling.low_turns));
   }
+  if (scaling.beta_fast < scaling.beta_slow)
+    config.reject("model.rope_beta_fast",
+                  fmt::format("is {}, below model.rope_beta_slow {}", scaling.beta_fast, scaling.beta_slow));
+  if (scaling.type != RopeType::rope && scaling.original_length < 2)
+    config.reject("model.rope_original_length",
+                  "must give the length that the model was trained on, for this rope_type");
+  if (scaling.type == RopeType::yarn && config.model.rotary_base == 1)
+    config.reject("model.rotary_base", "must be above 1 for YaRN");
+  const int64_t pairs = config.model.rotary_channels() / 2;
+  for (const auto& [key, factors] : {std::pair("model.rope_short_factor", &scaling.short_factors),
+                                     {"model.rope_long_factor", &scaling.long_factors}}) {
+    if (scaling.type == RopeType::longrope && std::ssize(*factors) != pairs)
+      config.reject(key,
+                    fmt::format("must have {}, one for each pair of rotating channels", count_of(pairs, "number")));
+  }
+}
+
+void check_options_of_the_model(const Config& config) {
+  const ModelConfig& model = config.model;
+  if (const std::vector<std::string_view> keys = activations_of(model); keys.size() > 1)
+    config.reject(keys[0], fmt::format("and {} each name the MLP's activation; set one of them to false", keys[1]));
+  check_rope_scaling(config);
   if (model.vocab_size > 0 && model.padding_idx >= model.vocab_size)
     config.reject("model.padding_idx",
                   fmt::format("is {}, outside the vocabulary of {}", model.padding_idx, model.vocab_size));
-}
-
-void resolve_lora(Config& config) {
-  if (!config.model.lora) return;
-  derive(config, "lora.alpha", config.model.lora.alpha, static_cast<double>(config.model.lora.rank));
-  std::ranges::sort(config.model.lora.targets);  // so that a resume does not take another order for a change
-  if (config.model.lora.targets.empty()) config.reject("lora.targets", "is empty, so nothing would train");
-  const ModelSpec& spec = config.model;
-  const std::vector<MatrixShape> linears = inventory_of(spec).linears;
-  for (const std::string& target : config.model.lora.targets) {
-    std::vector<std::string> known;
-    bool is_found = false;
-    for (const MatrixShape& linear : linears) {
-      is_found = is_found || names_module(spec, target, linear.module);
-      const std::string theirs = hugging_face::locate(spec, linear.module).module;
-      if (const std::string last = theirs.substr(theirs.rfind('.') + 1); std::ranges::count(known, last) == 0)
-        known.push_back(last);
-    }
-    if (!is_found)
-      config.reject("lora.targets", fmt::format("has '{}', which names no linear layer of this model; they end in {}",
-                                                target, one_of(known)));
-  }
 }
 
 void resolve_monitors(Config& config) {
@@ -155,22 +166,6 @@ void check_blend(const Config& config, std::string_view key, const std::vector<D
   }
 }
 
-void resolve_schedule(Config& config) {
-  LrSchedule& lr = config.optimizer.schedule;
-  derive(config, "optimizer.lr_decay_iters", lr.decay_end, std::max(config.training.train_iters, lr.warmup_steps));
-  derive(config, "optimizer.lr_wsd_decay_iters", lr.wsd_decay_steps, ceil_div(lr.decay_end, 10));
-  if (lr.floor > lr.peak)
-    config.reject("optimizer.min_lr", fmt::format("is {}, above optimizer.lr {}", lr.floor, lr.peak));
-  if (lr.decay_end < lr.warmup_steps) {
-    config.reject("optimizer.lr_decay_iters",
-                  fmt::format("is {}, before the end of the warm-up at step {}", lr.decay_end, lr.warmup_steps));
-  }
-  if (lr.wsd_decay_steps > lr.decay_end) {
-    config.reject("optimizer.lr_wsd_decay_iters",
-                  fmt::format("is {}, but the decay ends at step {}", lr.wsd_decay_steps, lr.decay_end));
-  }
-}
-
 void resolve_precision(Config& config) {
   const auto is_for_fp8 = [](const auto& entry) { return entry.first.starts_with("fp8."); };
   if (config.run.precision == Precision::automatic && std::ranges::any_of(config.origins, is_for_fp8))
@@ -188,7 +183,11 @@ void apply_family(Config& config) {
   ModelConfig& model = config.model;
   Config preset;
   find_family(model.family)->apply_preset(preset.model);
-  if (model.squared_relu) preset.model.swiglu = false;
+  // An activation that the config names replaces the preset's, and that replaces the default.
+  const bool names_one =
+      std::ranges::any_of(activations_of(model), [&](std::string_view key) { return config.is_given(key); });
+  if (names_one) preset.model.geglu = preset.model.exact_gelu = false;
+  if (names_one || preset.model.geglu || preset.model.exact_gelu) preset.model.swiglu = false;
 
   Config defaults;
   const std::vector<Key> default_keys = keys_of(defaults);
@@ -222,7 +221,7 @@ void resolve_all_but_the_layout(Config& config, Purpose purpose) {
   check_options_of_the_model(config);
   resolve_lora(config);
   resolve_monitors(config);
-  resolve_schedule(config);
+  resolve_length(config);
   derive(config, "monitoring.log_on_each_node", config.monitoring.log_on_each_node,
          environment_variable("AZUREML_EXPERIMENT_ID").has_value());
 }

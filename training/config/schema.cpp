@@ -3,30 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "model/families/family.h"
+#include "training/config/key_table.h"
 
 namespace lockstep {
 namespace {
 
 using namespace fields;
-
-constexpr std::string_view kRequired = Key::kRequired;
-constexpr Interval kNonNegative{};
-constexpr Interval kPositive{.includes_low = false};
-constexpr Interval kBelowOne{.high = 1};
-constexpr Interval kNormalFloat{.low = 1e-30, .high = 1e30, .includes_high = true};
-constexpr int64_t kLargestId = std::numeric_limits<int32_t>::max();
-constexpr int64_t kLongestSequence = 1 << 24;
-
-Key with(unsigned traits, Key key) {
-  key.traits |= traits;
-  return key;
-}
-
-std::vector<Key> all_with(unsigned traits, std::vector<Key> keys) {
-  for (Key& key : keys) key.traits |= traits;
-  return keys;
-}
 
 std::vector<Key> run_keys(Config& config) {
   RunConfig& run = config.run;
@@ -83,114 +65,6 @@ std::vector<Key> run_keys(Config& config) {
   };
 }
 
-std::vector<Key> shape_keys(ModelConfig& model) {
-  const Applicability rope{model.position_embedding_type == PositionKind::rope, "with rotary positions"};
-  const Applicability learned{!rope.holds, "with learned positions"};
-  ops::RotaryScaling& scaling = model.rotary_scaling;
-  const Applicability scaled{rope.holds && scaling.factor > 1, "with rope_scaling_factor"};
-  const Applicability by_frequency{scaled.holds && scaling.original_length > 0, "with rope_original_length"};
-  return {
-      {"model.family", choice(model.family, preset_names()),
-       "A preset for the norm, activation, positions, biases and tying; each is a key too."},
-      {"model.num_layers", integer(model.num_layers, 1, 4096), "Transformer layers.", kRequired},
-      {"model.hidden_size", integer(model.hidden_size, 1, 1 << 20), "Width of the residual stream.", kRequired},
-      {"model.num_attention_heads", integer(model.num_attention_heads, 1, 1 << 14), "Query heads.", kRequired},
-      {"model.num_key_value_heads", integer(model.num_key_value_heads, 1, 1 << 14),
-       "KV heads; fewer than the query heads is grouped-query attention.", "num_attention_heads"},
-      {"model.kv_channels", integer(model.kv_channels, 1, 1 << 12), "The size of a head.",
-       "hidden_size / num_attention_heads"},
-      {"model.squared_relu", flag(model.squared_relu),
-       "An MLP without a gate, whose activation is max(x, 0)², instead of SwiGLU or GELU."},
-      {"model.swiglu", flag(model.swiglu), "A gated SwiGLU MLP, instead of GELU (the tanh form).",
-       "gpt2: false; llama: true, unless squared_relu"},
-      {"model.ffn_hidden_size", integer(model.ffn_hidden_size, 1, 1 << 22), "Inner width of the MLP.",
-       "4 × hidden_size; with swiglu 8/3 ×, down to a multiple of 64"},
-      {"model.vocab_size", integer(model.vocab_size, 1, kLargestId),
-       "Token ids run from 0 to one below this. Required for a dataset that other tools made.", "the tokenizer's"},
-      {"model.normalization", choice(model.normalization, {"LayerNorm", "RMSNorm"}),
-       "LayerNorm has a gain and a bias, RMSNorm a gain.", "gpt2: LayerNorm; llama: RMSNorm"},
-      with(kTunable,
-           {"model.norm_epsilon", number(model.norm_epsilon, kNormalFloat), "Added to the variance in every norm."}),
-      {"model.position_embedding_type", choice(model.position_embedding_type, {"learned_absolute", "rope"}),
-       "A learned table added to the embeddings, or rotary embeddings.", "gpt2: learned_absolute; llama: rope"},
-      {"model.max_position_embeddings", integer(model.max_position_embeddings, 1, kLongestSequence),
-       "Rows of the position table.", "data.seq_length", learned},
-      {"model.rotary_percent", number(model.rotary_percent, {0, 1, false, true}),
-       "The fraction of each head's channels that rotate, rounded down; it must come to an even number.", "", rope},
-      with(kTunable, {"model.rotary_base", number(model.rotary_base, {.low = 1}), "The base of the rotary frequencies.",
-                      "", rope}),
-      with(kTunable, {"model.rope_scaling_factor", number(scaling.factor, {.low = 1}),
-                      "Rotary frequencies are divided by this, for longer sequences.", "", rope}),
-      with(kTunable,
-           {"model.rope_original_length", integer(scaling.original_length, 1, kLongestSequence),
-            "Llama 3's rule: only the frequencies that make few turns in this length are divided.", "", scaled}),
-      with(kTunable, {"model.rope_low_freq_factor", number(scaling.low_turns, kPositive),
-                      "Below this many turns, in full.", "", by_frequency}),
-      with(kTunable, {"model.rope_high_freq_factor", number(scaling.high_turns, kPositive),
-                      "Above this many, not at all.", "", by_frequency}),
-      with(kTunable, {"model.sliding_window", integer(model.sliding_window, 0, kLargestId),
-                      "The most tokens that a token attends to, itself included; 0 is all."}),
-      {"model.qk_layernorm", flag(model.qk_layernorm), "Each head's queries and keys are normalised, as in Qwen3."},
-  };
-}
-
-std::vector<Key> weight_keys(ModelConfig& model) {
-  return {
-      {"model.add_bias_linear", flag(model.add_bias_linear), "Biases in the linear layers, but for the output head.",
-       "gpt2: true; llama: false"},
-      {"model.add_qkv_bias", flag(model.add_qkv_bias), "Biases in the Q, K and V projections.", "add_bias_linear"},
-      {"model.add_mlp_bias", flag(model.add_mlp_bias), "Biases in the MLP.", "add_bias_linear"},
-      with(
-          kTunable,
-          {"model.padding_idx", integer(model.padding_idx, -1, kLargestId),
-           "Looking this id up gives its embedding no gradient, as transformers does for `pad_token_id`; -1 is none."}),
-      {"model.untie_embeddings_and_output_weights", flag(model.untie_embeddings_and_output_weights),
-       "The output head has weights of its own.", "gpt2: false; llama: true"},
-      {"model.embedding_multiplier", number(model.embedding_multiplier, kNormalFloat),
-       "The embeddings are multiplied by this, as in Granite."},
-      {"model.residual_multiplier", number(model.residual_multiplier, kNormalFloat),
-       "The outputs of attention and of the MLP are multiplied by this before they join the residual stream."},
-      {"model.attention_multiplier", number(model.attention_multiplier, kNormalFloat),
-       "The factor on the attention scores.", "1 / √kv_channels"},
-      {"model.logits_scaling", number(model.logits_scaling, kNormalFloat), "The logits are divided by this."},
-  };
-}
-
-/// The keys in `model.` that do not change the function that given weights compute.
-std::vector<Key> model_training_keys(ModelConfig& model) {
-  return {
-      with(kOutsideStep | kInherited | kHostPath, {"model.init_from", path(model.init_from),
-                                                   "A Hugging Face folder or hub id, a run or a checkpoint, whose "
-                                                   "weights a new run starts with. It supplies the "
-                                                   "model's shape and tokenizer."}),
-      {"model.make_vocab_size_divisible_by", integer(model.make_vocab_size_divisible_by, 1, 4096),
-       "Each tensor rank's vocabulary is padded to a multiple of this, for speed. Padding never affects the training."},
-      {"model.hidden_dropout", number(model.hidden_dropout, kBelowOne),
-       "Dropout on the embeddings and before each residual add."},
-      {"model.attention_dropout", number(model.attention_dropout, kBelowOne), "Dropout on the attention weights."},
-      with(kOnlyAtStart,
-           {"model.init_method_std",
-            number(model.init_method_std, kNormalFloat),
-            "Deviation of the initial weights; divided by √(2 × num_layers) for projections into the residual stream.",
-            "",
-            {model.init_from.empty(), "without model.init_from"}}),
-  };
-}
-
-std::vector<Key> lora_keys(LoraSpec& lora) {
-  const Applicability on{lora.rank > 0, "with lora.rank"};
-  return {
-      with(kAdapterShape, {"lora.rank", integer(lora.rank, 1, 1 << 14),
-                           "Freezes the model, and trains adapters of this rank instead."}),
-      with(kAdapterShape, {"lora.alpha", number(lora.alpha, kNormalFloat),
-                           "An adapter's output is multiplied by alpha / rank.", "rank", on}),
-      {"lora.dropout", number(lora.dropout, kBelowOne), "Dropout on an adapter's input.", "", on},
-      with(kAdapterShape,
-           {"lora.targets", names(lora.targets, "[q_proj, v_proj]"),
-            "Ends of Hugging Face's module names. `all-linear` is every linear layer but `lm_head`.", "", on}),
-  };
-}
-
 std::vector<Key> fp8_keys(Fp8Recipe& fp8, const RunConfig& run, const ParallelConfig& parallel) {
   const Applicability on{run.precision == Precision::fp8,
                          "with run.precision fp8, which any of these keys makes the default"};
@@ -228,26 +102,33 @@ std::vector<Key> fp8_keys(Fp8Recipe& fp8, const RunConfig& run, const ParallelCo
 
 std::vector<Key> data_keys(DataConfig& data) {
   return {
-      with(kOutsideStep | kHostPath,
-           {"data.train", datasets(data.train),
-            "A dataset's prefix, a text file or a JSONL file; or several, to blend.", kRequired}),
+      with(kOutsideStep | kHostPath, {"data.train", datasets(data.train),
+                                      "A dataset's prefix; or a file, a folder or a pattern of text, JSON, Parquet or "
+                                      "Arrow; or several, to blend.",
+                                      kRequired}),
       with(kOutsideStep | kHostPath,
            {"data.valid", datasets(data.valid), "The same, for validation. Each gets a loss of its own."}),
-      with(
-          kOutsideStep,
-          {"data.split", two_weights(data.split),
-           "Instead of `valid`: the shares of `train`'s first tokens, for training, and of its last, for validation."}),
+      with(kOutsideStep, {"data.split", two_weights(data.split),
+                          "Instead of `valid`: the shares of `train`'s first tokens, for training, and of its last, "
+                          "for validation. Instruction examples are drawn whole."}),
       with(kOutsideStep | kHostPath,
            {"data.tokenizer", path(data.tokenizer), "`bytes`, a Hugging Face folder or a hub id.",
             "that of model.init_from, else of a prepared dataset, else bytes"}),
-      with(kOutsideStep, {"data.skip_bad_records", flag(data.skip_bad_records),
-                          "Skip and count the JSONL records that cannot be used."}),
+      with(kOutsideStep,
+           {"data.skip_bad_records", flag(data.skip_bad_records), "Skip and count the records that cannot be used."}),
       with(kOutsideStep,
            {"data.separator", text(data.separator),
             "The text that ends a document in a text file; `\\n` and `\\t` are understood. Without it a file is one "
             "document."}),
+      with(kOutsideStep, {"data.text_key", text(data.text_key), "The field of a record that holds the document."}),
+      with(kOutsideStep, {"data.columns", renames(data.columns, "{question: prompt, answer: completion}"),
+                          "Renames the fields of records, or to `role` and `content` those of messages."}),
       with(kOutsideStep,
-           {"data.text_key", text(data.text_key), "The field of a JSONL record that holds the document."}),
+           {"data.roles", renames(data.roles, "{customer: user, agent: assistant}"), "Renames the roles of messages."}),
+      with(kOutsideStep | kInherited, {"data.add_tokens", names(data.add_tokens, "[<tool>, </tool>]"),
+                                       "Special tokens to add to the tokenizer. The model gets rows for them."}),
+      with(kOutsideStep, {"data.overlong", choice(data.overlong, {"drop", "truncate", "error"}),
+                          "What becomes of an instruction example that is longer than a sample."}),
       {"data.seq_length", integer(data.seq_length, 1, kLongestSequence), "Tokens in a sample.", kRequired},
       with(kOutsideStep,
            {"data.eod_token", integer(data.eod_token, 0, kLargestId),
@@ -265,17 +146,31 @@ std::vector<Key> data_keys(DataConfig& data) {
 std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data) {
   const Applicability validates{data.has_validation(), "with data.valid or data.split"};
   return {
-      {"training.train_iters", integer(training.train_iters, 1, kLargestId), "Steps.", kRequired},
+      {"training.train_iters",
+       integer(training.train_iters, 1, kLargestId),
+       "Steps. One of the next three keys can take its place.",
+       kRequired,
+       {training.counts_steps(), "without train_epochs, train_samples and train_tokens"}},
+      with(kOutsideStep, {"training.train_epochs", number(training.train_epochs, {0, 1e9, false}),
+                          "Passes over the training data, rounded up to a whole step."}),
+      with(kOutsideStep,
+           {"training.train_samples", integer(training.train_samples, 1), "Samples, rounded up in the same way."}),
+      with(kOutsideStep, {"training.train_tokens", integer(training.train_tokens, 1),
+                          "Tokens, with any padding, rounded up in the same way."}),
       {"training.global_batch_size", integer(training.global_batch_size, 1, 1 << 24),
        "Samples in a step, over all ranks.", kRequired},
       {"training.micro_batch_size", integer(training.micro_batch_size, 1, 1 << 24),
        "Samples that a rank works on at a time. It changes speed and memory, never the training.",
        "the largest of up to 8192 tokens that leaves a pipeline two microbatches a stage"},
       with(kOutsideStep, {"training.eval_interval", integer(training.eval_interval, 1),
-                          "Steps between evaluations; one also follows the last step.", "", validates}),
+                          "Steps between evaluations; one also follows the last step.",
+                          "1000, or with train_epochs at most an epoch", validates}),
       with(kOutsideStep,
            {"training.eval_iters", integer(training.eval_iters, 1, kLargestId),
             "Global batches in an evaluation, at most. The samples are the same every time.", "", validates}),
+      with(kOutsideStep, {"training.early_stopping_patience", integer(training.early_stopping_patience, 1),
+                          "The run finishes after this many evaluations in a row without a new lowest validation loss.",
+                          "", validates}),
       with(kOutsideStep, {"training.skip_iters", steps(training.skip_iters),
                           "Steps that use up their batch without training on it."}),
       with(kOutsideStep,
@@ -309,7 +204,13 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer, const RunConfig& run
       {"optimizer.min_lr", number(lr.floor, kNonNegative), "The rate at the end of the decay.", "", decays},
       {"optimizer.lr_decay_style", choice(lr.style, {"constant", "linear", "cosine", "wsd", "inverse_square_root"}),
        "How the rate falls after the warm-up."},
-      {"optimizer.lr_warmup_iters", integer(lr.warmup_steps, 0), "Steps over which the rate rises linearly."},
+      {"optimizer.lr_warmup_iters",
+       integer(lr.warmup_steps, 0),
+       "Steps over which the rate rises linearly.",
+       "",
+       {optimizer.lr_warmup_fraction == 0, "without optimizer.lr_warmup_fraction"}},
+      {"optimizer.lr_warmup_fraction", number(optimizer.lr_warmup_fraction, {0, 1, false, true}),
+       "The same as a share of `lr_decay_iters`, rounded up."},
       {"optimizer.lr_decay_iters", integer(lr.decay_end, 1), "The step at which the decay ends.",
        "training.train_iters", decays},
       {"optimizer.lr_wsd_decay_iters",
@@ -472,13 +373,11 @@ std::vector<Key> sample_keys(SampleConfig& sample) {
 std::vector<Key> keys_of(Config& config) {
   std::vector<Key> keys;
   for (const std::vector<Key>& section :
-       {run_keys(config), all_with(kArchitecture, shape_keys(config.model)),
-        all_with(kArchitecture, weight_keys(config.model)), model_training_keys(config.model),
-        lora_keys(config.model.lora), fp8_keys(config.fp8, config.run, config.parallel), data_keys(config.data),
-        training_keys(config.training, config.data), optimizer_keys(config.optimizer, config.run),
-        parallel_keys(config.parallel), all_with(kOutsideStep, checkpoint_keys(config.checkpoint)),
-        monitoring_keys(config.monitoring), monitor_keys(config.monitoring),
-        all_with(kOutsideStep, sample_keys(config.sample))}) {
+       {run_keys(config), model_keys(config.model), fp8_keys(config.fp8, config.run, config.parallel),
+        data_keys(config.data), training_keys(config.training, config.data),
+        optimizer_keys(config.optimizer, config.run), parallel_keys(config.parallel),
+        all_with(kOutsideStep, checkpoint_keys(config.checkpoint)), monitoring_keys(config.monitoring),
+        monitor_keys(config.monitoring), all_with(kOutsideStep, sample_keys(config.sample))}) {
     keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;

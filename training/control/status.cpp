@@ -25,6 +25,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Cause, {{Cause::none, nullptr},
                                      {Cause::time_limit, "time_limit"},
                                      {Cause::exit_interval, "exit_interval"},
                                      {Cause::train_iters, "train_iters"},
+                                     {Cause::early_stopping, "early_stopping"},
                                      {Cause::diverged, "diverged"},
                                      {Cause::hang, "hang"},
                                      {Cause::error, "error"}})

@@ -25,6 +25,7 @@ enum class Cause : std::uint8_t {
   time_limit,
   exit_interval,
   train_iters,
+  early_stopping,
   diverged,
   hang,
   error

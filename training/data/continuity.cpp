@@ -32,6 +32,13 @@ std::optional<int64_t> position_in(const DataHistory& history, const DataSegment
 }
 
 Change replacement(const DatasetId& old, const DatasetId& found, std::string_view verb) {
+  if (found.has_the_contents_of(old) && found.truncated != old.truncated && found.tokens == old.tokens &&
+      found.held_out == old.held_out)
+    return {"data.overlong", fmt::format("truncates {}, and the checkpoint's truncated {}",
+                                         count_of(found.truncated, "example"), with_commas(old.truncated))};
+  if (found.has_the_contents_of(old) && found.held_out != old.held_out)
+    return {"data.split", fmt::format("draws {} for validation, and the checkpoint's drew {}",
+                                      count_of(found.held_out, "example"), with_commas(old.held_out))};
   if (found.has_the_contents_of(old)) {
     return {"data.split", fmt::format("leaves {} for training, and the checkpoint had {}",
                                       count_of(found.tokens.size(), "token"), with_commas(old.tokens.size()))};
@@ -70,15 +77,6 @@ void require_consent(const Config& config, const Change& change, std::string_vie
                   fmt::format("{}.\nPut it back, or set checkpoint.accept_new_data=true: {}", change.problem, outcome));
   }
   log.warn_once(fmt::format("{} {}; {}", change.key, change.problem, outcome));
-}
-
-int64_t samples_before(const DataHistory& history, int64_t step) {
-  int64_t samples = 0;
-  for (size_t i = 0; i < history.segments.size(); ++i) {
-    samples +=
-        history.segments[i].samples_before(i + 1 < history.segments.size() ? history.segments[i + 1].first_step : step);
-  }
-  return samples;
 }
 
 void change_batch_size(DataHistory& history, int64_t step, int64_t size) {
@@ -120,7 +118,7 @@ void continue_history(DataHistory& history, const Config& config, const DataFoun
   complete_ids(history, found.train);
   const Ramp& ramp = config.training.batch_ramp;
   const int64_t full_size = config.training.global_batch_size;
-  int64_t samples = samples_before(history, found.step + 1);
+  int64_t samples = history.samples_before(found.step + 1);
   DataSegment next{found.step + 1, ramp.at(samples, full_size), config.data.seq_length, config.run.seed, found.train};
   const std::optional<Change> change =
       history.segments.empty() ? std::nullopt : change_of_samples(history.segments.back(), next);

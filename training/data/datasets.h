@@ -33,11 +33,17 @@ struct Datasets {
 
   /// The distinct corpora of `train` and `valid`, in the config's order.
   std::vector<const Corpus*> corpora() const;
+  /// The samples of all the training sets that have a weight.
+  int64_t samples_per_epoch() const;
 };
 
 /// Collective over `world`. Opens and checks the datasets, and resolves the keys that follow from them:
 /// `model.vocab_size`, `data.eod_token` and `data.has_examples`. `history` is that of the run that resumes, or empty.
 Datasets open_datasets(Config& config, const ModelTokenizer& of_the_model, const DataHistory& history, World& world,
                        Log& log);
+
+/// The part of that which one rank can do alone, without reading all the tokens of a prepared dataset.
+Datasets open_unchecked_datasets(Config& config, const ModelTokenizer& of_the_model, const DataHistory& history,
+                                 Log& log);
 
 }  // namespace lockstep

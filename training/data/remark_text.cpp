@@ -23,6 +23,8 @@ std::string_view headline_of(Remark::Kind kind) {
       return "the chat template leaves out fields of messages";
     case Remark::Kind::omitted_content:
       return "the chat template leaves out all or part of the content of messages";
+    case Remark::Kind::omitted_option:
+      return "the chat template does not read these settings of records";
     case Remark::Kind::special_token:
       return "text that spells a special token is read as that token, which may end a document or a turn";
   }
@@ -47,6 +49,18 @@ void report_remarks(const RemarkCounts& remarks, Log& log) {
     } else {
       log.warn_once(fmt::format("{}: {}", headline_of(kind), list));
     }
+  }
+}
+
+void report_doubtful_files(std::span<const std::filesystem::path> passed_over,
+                           std::span<const std::filesystem::path> held_out, Log& log) {
+  if (!passed_over.empty()) {
+    log.warn_once(fmt::format("passed over {} not named as text, JSON, Parquet or Arrow; the first is {}",
+                              count_of(std::ssize(passed_over), "file"), passed_over[0].string()));
+  }
+  if (!held_out.empty()) {
+    log.warn_once(fmt::format("took in {} named like validation or test data; the first is {}",
+                              count_of(std::ssize(held_out), "file"), held_out[0].string()));
   }
 }
 

@@ -1,19 +1,20 @@
 #include "training/data/run_data.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "data/example_sampler.h"
 #include "parallel/timeline.h"
+#include "training/config/length.h"
 #include "training/data/continuity.h"
 #include "training/data/identity.h"
 
 namespace lockstep {
 
-RunData::RunData(Config& config, const ModelTokenizer& of_the_model, World& world, Log& log, DataHistory history,
-                 int64_t step)
+RunData::RunData(Config& config, const ModelTokenizer& of_the_model, const DataHistory& history, World& world, Log& log)
     : world_(world),
       log_(log),
       global_batch_size_(config.training.global_batch_size),
@@ -22,14 +23,30 @@ RunData::RunData(Config& config, const ModelTokenizer& of_the_model, World& worl
       eval_iters_(config.training.eval_iters),
       length_ramp_(config.training.length_ramp),
       sets_(open_datasets(config, of_the_model, history, world, log)),
-      masks_(mask_options(config)),
-      history_(std::move(history)) {
+      masks_(mask_options(config)) {
+  if (sets_.tokenizer)
+    log.info("tokenizer: {}, with {}", sets_.tokenizer->name(), count_of(sets_.tokenizer->vocab_size(), "id"));
+  for (const Dataset& set : sets_.valid) {
+    log.info("validation: {} of {} from {}", with_commas(validation_samples(set)),
+             count_of(set.samples->samples_per_epoch(), "sample"), set.id.name);
+  }
+}
+
+RunData::RunData(Config& config, const ModelTokenizer& of_the_model, World& world, Log& log, DataHistory history,
+                 int64_t step, int64_t tokens)
+    : RunData(config, of_the_model, history, world, log) {
+  history_ = std::move(history);
   DataFound found{.step = step};
   for (const Dataset& set : sets_.train) found.train.push_back({set.id, sets_.train.size() > 1 ? set.weight : 1});
   for (const Dataset& set : sets_.valid) {
     if (config.data.split.empty()) found.validation.push_back(set.id);
   }
-  together(world, [&] { continue_history(history_, config, found, log); });
+  together(world, [&] {
+    continue_history(history_, config, found, log);
+    const std::vector<int64_t> drawn = history_.segment_of(step + 1).positions_at(step + 1);
+    settle_length(config, {step, history_.samples_before(step + 1), tokens, std::reduce(drawn.begin(), drawn.end()),
+                           sets_.samples_per_epoch()});
+  });
   report(config, log);
 }
 
@@ -138,10 +155,6 @@ void RunData::report(const Config& config, Log& log) const {
              packed != nullptr ? count_of(packed->examples(), "example") : count_of(set.id.tokens.size(), "token"),
              count_of(set.samples->samples_per_epoch(), "sample"),
              packed != nullptr ? fmt::format(" ({:.1f}% full)", 100 * packed->fill()) : "", visits[i]);
-  }
-  for (const Dataset& set : sets_.valid) {
-    log.info("validation: {} of {} from {}", with_commas(validation_samples(set)),
-             count_of(set.samples->samples_per_epoch(), "sample"), set.id.name);
   }
   if (const BatchShape last = shape_of(config.training.train_iters);
       last != BatchShape{global_batch_size_, seq_length_}) {

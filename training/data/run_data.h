@@ -20,10 +20,15 @@ class BadBatch : public AgreedError {
 /// itself.
 class RunData {
  public:
-  /// Collective over `world`. Opens and checks the data, and resolves the config's keys that follow from it. A run that
-  /// has completed `step` steps goes on from its `history`, and data that does not fit that history is refused.
+  /// Collective over `world`. Opens and checks the data, and resolves the config's keys that follow from it. That
+  /// includes its length. A run that has completed `step` steps, of `tokens` in all, goes on from its `history`, and
+  /// data that does not fit that history is refused.
   RunData(Config& config, const ModelTokenizer& of_the_model, World& world, Log& log, DataHistory history = {},
-          int64_t step = 0);
+          int64_t step = 0, int64_t tokens = 0);
+
+  /// Collective over `world`. Only the validation data, for which `data.train` may be empty. The files are read and
+  /// split as in the run that has this `history`.
+  RunData(Config& config, const ModelTokenizer& of_the_model, const DataHistory& history, World& world, Log& log);
 
   const Datasets& sets() const { return sets_; }
   const DataHistory& history() const { return history_; }

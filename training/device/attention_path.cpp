@@ -24,6 +24,7 @@ AttentionPath cudnn_path(const AttentionShape& shape, const CudnnSetting& cudnn)
   std::vector<std::string> masks;
   if (shape.is_packed()) masks.emplace_back("packed documents");
   if (shape.window > 0) masks.push_back(fmt::format("a sliding window of {}", shape.window));
+  if (shape.soft_cap > 0) masks.emplace_back("a soft cap");
   AttentionPath path{masks.empty() ? "cuDNN" : fmt::format("cuDNN, with {}", fmt::join(masks, " and "))};
   const CudnnCall::Pass pass = plan_cudnn_call(shape, cudnn).pass;
   path.is_deterministic = pass != CudnnCall::Pass::backward_atomic;
@@ -37,7 +38,8 @@ AttentionPath cudnn_path(const AttentionShape& shape, const CudnnSetting& cudnn)
 }  // namespace
 
 AttentionShape attention_shape(const Config& config) {
-  const AttentionSpec spec = config.model.layers().front().attention;  // no key yet makes layers differ
+  const AttentionSpec spec = config.model.layers().front().attention;  // the layers differ only in their window
+  const int64_t window = config.model.windowed_layers() > 0 ? config.model.sliding_window : 0;
   const int64_t length = config.data.seq_length;
   const int64_t sharers = config.parallel.tensor * config.parallel.context;
   return {.backward = true,
@@ -47,10 +49,11 @@ AttentionShape attention_shape(const Config& config) {
           .heads = spec.heads / sharers,
           .kv_heads = std::max<int64_t>(spec.kv_heads / sharers, 1),
           .head_size = spec.head_size,
-          .window = spec.window < length ? spec.window : 0,
+          .window = window < length ? window : 0,
           .longest_document = mask_options(config).lists_documents() ? length : 0,
           .has_dropout = spec.dropout > 0,
-          .multiplier = spec.multiplier};
+          .multiplier = spec.multiplier,
+          .soft_cap = spec.soft_cap};
 }
 
 AttentionPath attention_path(const Config& config, const AttentionShape& shape,

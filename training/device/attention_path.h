@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// The shape of one rank's attention backward pass over a full microbatch. With packed documents, it allows for a
-/// document as long as the sequence.
+/// document as long as the sequence. It has the sliding window if any layer does.
 AttentionShape attention_shape(const Config& config);
 
 struct AttentionPath {

@@ -55,7 +55,14 @@ std::vector<AttentionShape> shapes_to_prove(const Config& config, const Attentio
     first.seq_length = std::min(std::max(ramp.start, kShortestCudnnSequence), full.seq_length);
     first.longest_document = std::min(full.longest_document, first.seq_length);
   }
+  if (full.window > 0 && config.model.windowed_layers() < config.model.num_layers) {
+    for (AttentionShape shape : std::vector(shapes)) {
+      shape.window = 0;
+      shapes.push_back(shape);
+    }
+  }
   for (AttentionShape& shape : shapes) {
+    shape.soft_cap = std::min(shape.soft_cap, 1.0F);  // the trial's scores would come nowhere near a real cap
     shape.has_dropout = false;  // evaluation has none, and so takes cuDNN even where training does not
     if (full.has_dropout || !obstacle_to_cudnn(shape, cudnn).empty()) shape.backward = false;
   }

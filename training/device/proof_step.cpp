@@ -30,10 +30,17 @@ class StandaloneOps {
   /// Generation's attention over a KV cache, and the rotary table, which training computes only once.
   void attend() {
     const Buffer keys = normal(dtype_, kRows, spec_.kv_channels);
-    backend_.run(ops::DecodeAttention{keys.slice_rows(0, 1), keys, keys, zeros(dtype_, 1, keys.cols()), keys.cols()});
-    if (!spec_.has_learned_positions())
-      backend_.run(ops::RotaryTable{zeros(DType::fp32, kRows, spec_.rotary_channels()), spec_.rotary_base,
-                                    spec_.rotary_scaling});
+    backend_.run(ops::DecodeAttention{.q = keys.slice_rows(0, 1),
+                                      .k = keys,
+                                      .v = keys,
+                                      .out = zeros(dtype_, 1, keys.cols()),
+                                      .head_size = keys.cols(),
+                                      .soft_cap = static_cast<float>(spec_.attn_logit_softcapping)});
+    if (spec_.has_learned_positions()) return;
+    const RotarySpec rotary{spec_.rotary_channels(), spec_.rotary_base, spec_.rotary_scaling};
+    const Buffer frequencies = zeros(DType::fp64, 1, rotary.channels / 2);
+    backend_.upload(rotary.frequencies(kRows).data(), frequencies);
+    backend_.run(ops::RotaryTable{zeros(DType::fp32, kRows, rotary.channels), frequencies, rotary.amplitude()});
   }
 
   /// Cross-entropy over a whole vocabulary and as a vocabulary-parallel shard, wide enough for every warp of a block.
@@ -127,9 +134,14 @@ Config small_config(Config config, Work work) {
 
   const int64_t length = std::clamp<int64_t>(config.data.seq_length, 32, kShortestCudnnSequence);
   model.sliding_window = attention_shape(config).window > 0 ? ceil_div(length, 3) : 0;
+  model.window_attn_skip_freq = {{1}};
+  model.no_rope_freq = {{0}};
+  model.attn_logit_softcapping = std::min(model.attn_logit_softcapping, 2.0);  // caps that these scores and logits meet
+  model.final_logit_softcapping = std::min(model.final_logit_softcapping, 2.0);
   model.max_position_embeddings = config.data.seq_length = length;
   config.data.has_examples = mask_options(config).lists_documents();
   config.model.lora.targets = LoraSpec().targets;  // the config's may name layers that this model lacks
+  config.model.lora.modules_to_save.clear();
   config.parallel = {};
   config.training = {.train_iters = 2, .global_batch_size = 1, .micro_batch_size = 1};
   // An update is about a tenth of a weight, so that a wrong one shows.

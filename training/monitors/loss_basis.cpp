@@ -13,7 +13,8 @@ std::string describe_samples(const DataConfig& data) {
 }
 
 std::string describe_source(const DatasetId& id, double weight) {
-  return fmt::format("; {}{} {} {} {}", id.fingerprint, id.checksum, id.tokens.begin, id.tokens.end, weight);
+  return fmt::format("; {}{} {} {} {}", id.fingerprint, id.checksum, id.tokens.begin, id.tokens.end, weight) +
+         (id.held_out + id.truncated > 0 ? fmt::format(" {} {}", id.held_out, id.truncated) : "");
 }
 
 }  // namespace

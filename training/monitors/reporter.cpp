@@ -9,7 +9,6 @@
 #include "core/text.h"
 #include "monitoring/memory_report.h"
 #include "monitoring/phase_times.h"
-#include "monitoring/sinks/console_sink.h"
 #include "training/device/device.h"
 
 namespace lockstep {
@@ -35,11 +34,12 @@ Reporter::Reporter(RankContext& rank, const RunData& data, RunFolder& folder, Lo
       peak_flops_(peak_flops),
       counters_(counters),
       progress_{counters.step + 1, config_.training.train_iters},
+      console_(std::make_shared<ConsoleSink>(log, progress_, config_.training.skip_iters)),
       tracer_(world_, rank.grid, timeline_, log, config_.monitoring.trace_steps,
               [&folder] { return traces_path(folder.path()); }),
       start_{counters.step, timeline_.totals()},
       last_line_(start_) {
-  folder.sinks().add(std::make_shared<ConsoleSink>(log, progress_, config_.training.skip_iters), counters.step, true);
+  folder.sinks().add(console_, counters.step, true);
   for (const Range steps : config_.monitoring.trace_steps) {
     if (steps.begin <= progress_.last_step) continue;
     log.warn_once(fmt::format("monitoring.trace_steps names step {}, but the run ends at step {}", steps.begin,
@@ -56,6 +56,7 @@ void Reporter::after_step(const StepResult& result, double seconds, const std::o
     log_.info("{} | stepped over, for training.skip_iters", progress_.place(step));
   } else {
     since_last_line_ += flops_.throughput(result.batch, seconds);
+    if (result.batch.targets > 0) console_->add_loss(result.loss);
   }
   if (result.scale_was_too_high) {
     log_.info("{} | no update: the gradient overflowed at a loss scale of {:g}", progress_.place(step),
@@ -74,6 +75,7 @@ void Reporter::after_step(const StepResult& result, double seconds, const std::o
   std::vector<Metric> line;
   if (step % monitoring.log_interval == 0 || step == last_step || is_evaluation_due(config_, step) || has_an_alert)
     line = training_line(result, validation);
+  if (step == 1 && line.empty()) console_->write(step, summary_of(result));
   // A job's first memory report waits for a step that has a line anyway, so that a resume does not change which steps
   // have one.
   if (is_memory_due || (!line.empty() && !has_written_memory_)) {
@@ -110,8 +112,7 @@ void Reporter::after_last_step() {
       count_of(counters_.consumed_tokens, "token"), format_duration(progress_.since_start.seconds()), config_.run.dir);
 }
 
-std::vector<Metric> Reporter::training_line(const StepResult& result, const std::optional<Validation>& validation) {
-  const Throughput rates = std::exchange(since_last_line_, {});
+std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
   std::vector<Metric> line = {{"loss", result.loss},
                               {"grad_norm", result.grad_norm},
                               {"param_norm", result.param_norm},
@@ -124,7 +125,13 @@ std::vector<Metric> Reporter::training_line(const StepResult& result, const std:
     line.push_back({"batch_size", static_cast<int64_t>(result.batch.samples)});
     line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.samples)});
   }
-  append(line, rates.metrics(world_.size(), peak_flops_));
+  append(line, since_last_line_.metrics(world_.size(), peak_flops_));
+  return line;
+}
+
+std::vector<Metric> Reporter::training_line(const StepResult& result, const std::optional<Validation>& validation) {
+  std::vector<Metric> line = summary_of(result);
+  since_last_line_ = {};
   line.push_back({"memory_max_allocated_mb", MemoryReport(world_, grid_, backend_).max_allocated_mib()});
   append(line, data_.epochs_after(counters_.step));
   if (validation) append(line, validation->metrics());
@@ -149,8 +156,12 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
            count_of(model.num_layers, "layer"), model.hidden_size, count_of(model.num_attention_heads, "head"),
            model.num_key_value_heads, model.ffn_hidden_size, model.vocab_size);
   if (adapters > 0) {
-    log.info("LoRA: those are frozen, and {} parameters train, in adapters of rank {}", with_commas(adapters),
-             rank.config.model.lora.rank);
+    const int64_t saved = shard.inventory().trained_parameters - adapters;
+    log.info("LoRA: those are frozen{}, and {} parameters train, in adapters of rank {}",
+             saved > 0
+                 ? fmt::format(" but for {} in {}", with_commas(saved), fmt::join(model.lora.modules_to_save, ", "))
+                 : "",
+             with_commas(adapters), model.lora.rank);
   }
   const Grid& grid = rank.grid;
   const BatchShare share = rank.batch_share();

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "monitoring/progress.h"
+#include "monitoring/sinks/console_sink.h"
 #include "monitoring/tracer.h"
 #include "training/control/run_folder.h"
 #include "training/evaluation.h"
@@ -42,6 +43,8 @@ class Reporter {
   };
 
   std::vector<Metric> training_line(const StepResult& result, const std::optional<Validation>& validation);
+  /// The step's own figures, and the rates since the last line.
+  std::vector<Metric> summary_of(const StepResult& result) const;
   void write(std::vector<Metric> line);
 
   const Config& config_;
@@ -57,6 +60,7 @@ class Reporter {
   Throughput since_last_line_;
   const Counters& counters_;
   Progress progress_;
+  std::shared_ptr<ConsoleSink> console_;
   Tracer tracer_;
   Lap start_;
   Lap last_line_;

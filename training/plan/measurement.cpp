@@ -48,6 +48,7 @@ Config probe_for(Config config, World& world, Backend& backend, double peak_flop
   config.model.init_from.clear();
   config.model.padding_idx = -1;
   config.model.lora.targets = LoraSpec().targets;  // the config's targets may name layers that the probe lacks
+  config.model.lora.modules_to_save.clear();
   while (true) {
     training.global_batch_size = training.micro_batch_size;
     const FlopsCounter counter(config);
@@ -131,8 +132,10 @@ std::array<double, OpWork::kKinds> measure_rates(const Config& config, Backend& 
     probe.step();
     backend.observe_ops(nullptr);
   }
-  totals[static_cast<size_t>(OpWork::Kind::attention)].amount *=
-      visible_share(config.model.sliding_window, config.data.seq_length);
+  double visible = 0;
+  for (const auto& [window, share] : inventory_of(config.model).window_shares())
+    visible += share * visible_share(window, config.data.seq_length);
+  totals[static_cast<size_t>(OpWork::Kind::attention)].amount *= visible;
   std::array<double, OpWork::kKinds> rates{};
   std::ranges::transform(totals, rates.begin(), [&](const Total& total) {
     const double seconds = total.seconds / observed * median(plain) * static_cast<double>(plain.size());

@@ -58,6 +58,7 @@ struct WorkCounter {
   OpWork operator()(const ops::ActivationBackward& op) const {
     return pass_over(op.in, op.d_out, op.d_in, op.cast.out, op.cast.transposed);
   }
+  OpWork operator()(const ops::SoftCap& op) const { return pass_over(op.in, op.d_out, op.out); }
   OpWork operator()(const ops::Rotary& op) const { return pass_over(op.x, op.x); }
   OpWork operator()(const ops::LogitStats& op) const { return pass_over(op.shard.logits); }
   OpWork operator()(const ops::CrossEntropy& op) const { return pass_over(op.shard.logits, op.shard.logits); }

@@ -4,6 +4,7 @@
 
 #include "core/cpu/instructions.h"
 #include "core/error.h"
+#include "core/io/model_folder.h"
 #include "core/text.h"
 #include "data/dataset/open_corpus.h"
 #include "data/ingest/input_files.h"
@@ -12,6 +13,7 @@
 #include "training/config/layout.h"
 #include "training/config/resolve.h"
 #include "training/plan/measurement.h"
+#include "training/weights/model_files.h"
 #include "training/weights/resume_state.h"
 
 namespace lockstep {
@@ -53,7 +55,7 @@ void resolve_vocabulary(Config& config, Log& log) {
   }
   for (const DatasetEntry& entry : data.train) {
     try {
-      if (tokenizer || kind_of_corpus(entry.path) != CorpusKind::indexed) continue;
+      if (tokenizer || !is_prepared(entry.path)) continue;
       tokenizer = open_corpus(entry.path, {})->tokenizer();
       is_sure = false;
     } catch (const InputError&) {
@@ -65,13 +67,13 @@ void resolve_vocabulary(Config& config, Log& log) {
   config.model.vocab_size = (tokenizer ? tokenizer : make_tokenizer("bytes"))->vocab_size();
 }
 
-/// Instruction examples are packed, which changes cuDNN's graphs and workspace. A JSONL file could only tell by being
-/// tokenized, so it counts if the run fine-tunes a model.
+/// Instruction examples are packed, which changes cuDNN's graphs and workspace. A file of records that is not at hand
+/// counts if the run fine-tunes a model.
 bool is_likely_to_have_examples(const Config& config) {
   return std::ranges::any_of(config.data.train, [&](const DatasetEntry& entry) {
-    if (is_jsonl(entry.path)) return !config.model.init_from.empty();
+    if (format_by_name(entry.path) > FileFormat::text) return !config.model.init_from.empty();
     try {
-      return kind_of_corpus(entry.path) == CorpusKind::indexed && open_corpus(entry.path, {})->has_responses();
+      return is_prepared(entry.path) && open_corpus(entry.path, {})->has_responses();
     } catch (const InputError&) {
       return false;  // a plan needs no data
     }
@@ -94,25 +96,27 @@ Hardware find_hardware(Config& config, const PlanRequest& request, World& world,
   return hardware;
 }
 
-double full_steps_of(const Config& config) {
-  const TrainingConfig& training = config.training;
-  const int64_t full_batch = training.global_batch_size;
-  const int64_t full_length = config.data.seq_length;
-  double steps = 0;
-  // One range of steps with the same batch shape at a time.
-  for (int64_t step = 0, samples = 0; step < training.train_iters;) {
-    const int64_t batch = training.batch_ramp.at(samples, full_batch);
-    const int64_t length = training.length_ramp.at(step, full_length);
-    int64_t count = training.train_iters - step;
-    if (batch < full_batch)
-      count = std::min(count, ceil_div(training.batch_ramp.next_rise(samples, full_batch) - samples, batch));
-    if (length < full_length) count = std::min(count, training.length_ramp.next_rise(step, full_length) - step);
-    steps += static_cast<double>(count) * static_cast<double>(batch * length) /
-             static_cast<double>(full_batch * full_length);
-    step += count;
-    samples += count * batch;
+ModelTokenizer tokenizer_of_the_source(const Config& config, World& world, Log& log) {
+  const std::string& source = config.run.branch_from.empty() ? config.model.init_from : config.run.branch_from;
+  if (source.empty()) return {};
+  const std::filesystem::path folder = find_model_folder(source);
+  return is_missing(folder / "config.json") ? open_model(source, world, log).tokenizer : tokenizer_in(folder, source);
+}
+
+/// Opens the data, if it is at hand, and settles the run's length. Returns the samples in an epoch, or 0 without data.
+int64_t count_an_epoch(Config& config, World& world, Log& log) {
+  int64_t samples = 0;
+  std::string obstacle = "data.train is not given";
+  try {
+    if (!config.data.train.empty())
+      samples =
+          open_unchecked_datasets(config, tokenizer_of_the_source(config, world, log), {}, log).samples_per_epoch();
+  } catch (const std::runtime_error& error) {
+    obstacle = error.what();
   }
-  return steps;
+  if (samples == 0 && config.training.train_epochs > 0)
+    config.reject("training.train_epochs", "needs the data, to count its samples: " + obstacle);
+  return samples;
 }
 
 /// Simulating a stage builds the schedules of all stages, so the cost grows with the square of the pipeline's length.
@@ -132,7 +136,7 @@ Detail detail_for(const Config& config, Log& log) {
 void count_parameters(const Config& config, Plan& plan) {
   const Inventory model = inventory_of(config.model);
   plan.parameters = model.model_parameters;
-  plan.trained_parameters = model.trained_parameters();
+  plan.trained_parameters = model.trained_parameters;
   plan.checkpoint_bytes = (1 + std::ssize(AdamW::kStateKinds)) * size_of(DType::fp32) * plan.trained_parameters;
   plan.checkpoints_on_disk = most_checkpoints(config);
 }
@@ -142,7 +146,8 @@ void count_parameters(const Config& config, Plan& plan) {
 Plan make_plan(Config config, const PlanRequest& request, World& world, Log& log) {
   resolve_model(config, world, log);
   resolve_vocabulary(config, log);
-  config.data.has_examples = is_likely_to_have_examples(config);
+  const int64_t samples_per_epoch = count_an_epoch(config, world, log);
+  if (samples_per_epoch == 0) config.data.has_examples = is_likely_to_have_examples(config);
   std::optional<InputError> fault;
   const auto attempt = [&](void (*check)(Config&, int)) {
     try {
@@ -153,6 +158,7 @@ Plan make_plan(Config config, const PlanRequest& request, World& world, Log& log
     }
   };
   attempt(resolve_layout);  // before measuring the host, which takes seconds and needs the microbatch size
+  settle_length(config, {.samples_per_epoch = samples_per_epoch});
   Plan plan{.ranks = request.ranks};
   plan.hardware = find_hardware(config, request, world, log);  // GCC 12 frees twice if an initialiser above throws
   place_on(plan.hardware, config);
@@ -171,7 +177,11 @@ Plan make_plan(Config config, const PlanRequest& request, World& world, Log& log
   plan.subject = fault && plan.layouts ? plan.layouts->front() : FoundLayout{config};
   plan.subject.estimate =
       estimate(plan.subject.config, plan.ranks, plan.hardware, detail_for(plan.subject.config, log));
-  plan.full_steps = full_steps_of(config);
+  plan.totals = totals_of(config);
+  plan.full_steps =
+      plan.totals.tokens / static_cast<double>(config.training.global_batch_size * config.data.seq_length);
+  if (samples_per_epoch > 0)
+    plan.epochs = static_cast<double>(plan.totals.samples) / static_cast<double>(samples_per_epoch);
   count_parameters(config, plan);
   return plan;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "monitoring/log.h"
+#include "training/config/length.h"
 #include "training/plan/layout_search.h"
 
 namespace lockstep {
@@ -25,6 +26,8 @@ struct Plan {
   int64_t checkpoint_bytes = 0;
   int64_t checkpoints_on_disk = 0;  ///< the most that the run keeps at one time
   double full_steps = 0;            ///< the run's length in full-size steps; a step of a ramp counts by its tokens
+  RunTotals totals;
+  std::optional<double> epochs;  ///< known only if the data is at hand
   std::optional<std::vector<FoundLayout>> layouts;
 
   /// The disk space for the checkpoints. It saturates: a save at every step of a long run can overflow int64_t.

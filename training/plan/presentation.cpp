@@ -54,6 +54,10 @@ std::string describe_job(const Plan& plan) {
       config.model.lora ? fmt::format(" frozen, and {} in adapters", with_commas(plan.trained_parameters)) : "");
   text += fmt::format("checkpoint  {}; the disk needs room for {}, or {}\n", format_bytes(plan.checkpoint_bytes),
                       with_commas(plan.checkpoints_on_disk), format_bytes(plan.disk_bytes()));
+  text += fmt::format("length      {}{}, with {} of warm-up; {:.4g} tokens\n",
+                      count_of(config.training.train_iters, "step"),
+                      plan.epochs ? fmt::format(", or {:.2f} epochs", *plan.epochs) : "",
+                      with_commas(config.optimizer.schedule.warmup_steps), plan.totals.tokens);
   text += fmt::format("FLOPs       {:.4g} a step, by the {} convention\n",
                       Rates(plan, plan.subject).step.reported_flops, values.at("monitoring.flops_convention"));
   const ParallelConfig& parallel = config.parallel;
@@ -202,6 +206,8 @@ std::string plan_as_json(const Plan& plan) {
                {"precision", precision_name(plan.subject.config)},
                {"parameters", plan.parameters},
                {"trained_parameters", plan.trained_parameters},
+               {"steps", plan.subject.config.training.train_iters},
+               {"epochs", plan.epochs ? Json(*plan.epochs) : Json()},
                {"checkpoint_bytes", plan.checkpoint_bytes},
                {"checkpoints_on_disk", plan.checkpoints_on_disk},
                {"disk_bytes", plan.disk_bytes()},

@@ -14,7 +14,7 @@ struct UntrainedRow {
 
 /// Compares the row of `token` with every other row of the output head, `[vocabulary, hidden]`, which it reads once.
 UntrainedRow examine_head_row(const WeightSource& weights, int32_t token, Heartbeat& heartbeat,
-                              double logits_scaling = 1);
+                              const ModelSpec& spec = {});
 
 /// Collective over `world`. Refuses LoRA targets that leave the head of `base` frozen, if the model could then never
 /// learn to end a response.

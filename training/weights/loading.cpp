@@ -4,15 +4,20 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "model/lora/targets.h"
 
 namespace lockstep {
 
-void load_weights(const WeightSource& source, ParameterTable& table, World& world) {
+void load_weights(const WeightSource& source, ParameterTable& table, World& world, Loaded which) {
   constexpr int64_t kLoadedAtATime = kMiB;
-  const bool is_frozen = !table.frozen_parameters().empty();
+  std::vector<Block> blocks = table.frozen_blocks(kLoadedAtATime);
+  if (which == Loaded::all_but_adapters) {
+    for (const Block& block : table.blocks_in(table.owned(), kLoadedAtATime)) {
+      if (!is_lora_factor(block.parameter->spec.name)) blocks.push_back(block);
+    }
+  }
   together(world, [&] {
-    for (const Block& block :
-         is_frozen ? table.frozen_blocks(kLoadedAtATime) : table.blocks_in(table.owned(), kLoadedAtATime)) {
+    for (const Block& block : blocks) {
       const ParameterSpec& spec = block.parameter->spec;
       const auto shape = source.shapes().find(spec.name);
       if (shape == source.shapes().end() || shape->second != spec.shape())
@@ -20,7 +25,8 @@ void load_weights(const WeightSource& source, ParameterTable& table, World& worl
       const std::vector<float> values = source.read(spec.name, block.rows, block.cols);
       if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
         refuse("the stored model's {} is not finite", spec.name);
-      upload_floats(table.backend(), values, (is_frozen ? table.frozen_weights() : table.weights()).at(block.flat()));
+      upload_floats(table.backend(), values,
+                    (spec.is_frozen() ? table.frozen_weights() : table.weights()).at(block.flat()));
       table.backend().heartbeat().pulse();
     }
   });

@@ -7,10 +7,14 @@
 
 namespace lockstep {
 
-/// Collective over `world`. Loads the model's own weights, which under LoRA are the frozen ones.
-void load_weights(const WeightSource& source, ParameterTable& table, World& world);
+/// Which parameters a stored model supplies. A resume under LoRA takes those that train from its checkpoint.
+enum class Loaded : std::uint8_t { all_but_adapters, frozen };
 
-/// Collective over `world`. Loads the trainable weights, which under LoRA are the adapters.
+/// Collective over `world`. Loads the model's own weights.
+void load_weights(const WeightSource& source, ParameterTable& table, World& world,
+                  Loaded which = Loaded::all_but_adapters);
+
+/// Collective over `world`. Loads the trainable weights, which under LoRA are the adapters and the saved modules.
 void load_weights(const Checkpoint& checkpoint, ParameterTable& table, World& world);
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "model/derived_weights.h"
 #include "training/config/describe.h"
 #include "training/config/parse.h"
 #include "training/config/resolve.h"
@@ -30,6 +31,13 @@ void adopt(Config& config, const Config& stored, FunctionRef<bool(const Key&)> i
         config.model.rotary_scaling.factor == 1)
       continue;
     if (key.field.read(parse_value(value->second))) config.origins.emplace(key.name, stored.source);
+  }
+  // The user may have turned off what an adopted key belongs to, such as the window of a pattern of layers.
+  for (const Key& key : keys_of(config)) {
+    const auto origin = config.origins.find(key.name);
+    if (key.is(kTunable) && !key.applicability.holds && origin != config.origins.end() &&
+        origin->second == stored.source)
+      config.origins.erase(origin);
   }
 }
 
@@ -71,6 +79,7 @@ StoredModel find_initial_weights(const Config& config, World& world, Log& log) {
   const std::string& name = is_branch ? config.run.branch_from : config.model.init_from;
   StoredModel model = open_for_key(config, is_branch ? "run.branch_from" : "model.init_from", world,
                                    [&] { return open_model(name, world, log); });
+  if (model.is_multimodal) log.info("{} also sees images; this run takes only its language model", name);
   if (model.has_unused_dropout && !config.is_given("model.hidden_dropout") &&
       !config.is_given("model.attention_dropout")) {
     log.info(
@@ -118,6 +127,8 @@ void resolve_with(ResumeState& resume, Config& config, int ranks, World& world, 
       if (key.is(kAdapterShape)) return resume.resumed && !config.run.branch_from.empty();
       return names_a_source(config) ? key.is(kArchitecture) : key.name == "model.vocab_size";
     });
+    if (resume.resumed && !config.data.add_tokens.empty())
+      config.model.vocab_size = stored.model.vocab_size;  // it has grown
     if (resume.resumed && config.run.precision == Precision::automatic) config.run.precision = stored.run.precision;
     resolve(config, ranks);
     refuse_another_model(config, stored, resume.resumed.has_value());
@@ -194,12 +205,13 @@ CheckpointMetadata ResumeState::checkpoint_metadata(const Config& config, const 
 
 void ResumeState::load_initial_weights(const Config& config, ParameterTable& table, World& world) const {
   const RandomKey key = init_key(resumed ? init_source.seed : config.run.seed);
+  if (!resumed && (config.model.lora || !initial)) table.draw_weights(key);
   if (initial) {
-    load_weights(*initial->weights, table, world);
+    load_weights(*grown_weights(initial->weights, config.model.vocab_size), table, world,
+                 resumed ? Loaded::frozen : Loaded::all_but_adapters);
   } else {
     table.draw_frozen_weights(key);
   }
-  if (!resumed && (config.model.lora || !initial)) table.draw_weights(key);
 }
 
 std::vector<std::string> changes_since(const Checkpoint& checkpoint, const Config& config) {

@@ -25,7 +25,7 @@ namespace fs = std::filesystem;
 /// A whole config for a Hugging Face model. Required keys that say nothing about the model get placeholders.
 std::string yaml_for(const hugging_face::Description& description) {
   Config config;
-  config.model = {description.spec, description.spec.has_learned_positions() ? "gpt2" : "llama"};
+  config.model = {description.spec};
   config.run.dir = "unused";
   config.data.train = {{"unused"}};
   config.data.seq_length = description.spec.max_position_embeddings;
@@ -54,6 +54,7 @@ StoredModel read_hugging_face_model(const std::string& name, const fs::path& fol
   const hugging_face::Description description = hugging_face::read_config(text, (folder / "config.json").string());
   model.yaml = yaml_for(description);
   model.has_unused_dropout = description.has_dropout;
+  model.is_multimodal = description.is_multimodal;
   const ModelSpec spec = model.config().model;
   Shapes shapes;
   for (const ParameterSpec& parameter : inventory_of(spec).parameters) shapes[parameter.name] = parameter.shape();
@@ -83,12 +84,13 @@ StoredModel model_in(const Checkpoint& checkpoint, const std::string& base_name,
         open_init_source(checkpoint, base_name.empty() ? config.model.init_from : base_name, world, log);
     if (base) model.base = std::make_shared<StoredModel>(*base);
     const ModelSpec spec = config.model;
-    if (is_lora_target(spec, "lm_head")) config.model.untie_embeddings_and_output_weights = true;
+    if (merging_unties(spec)) config.model.untie_embeddings_and_output_weights = true;
     config.model.lora = {};
     Config unadapted = saved_config(checkpoint);
     unadapted.model.lora = {};
-    model.weights = merged_weights(spec, base ? base->weights : redraw_weights(unadapted, init_source), model.weights,
-                                   make_cpu_backend(1));
+    model.weights = merged_weights(
+        spec, base ? grown_weights(base->weights, spec.vocab_size) : redraw_weights(unadapted, init_source),
+        model.weights, make_cpu_backend(1));
     model.fingerprint =
         Checksum::of(fmt::format("{} {} {}", model.fingerprint, init_source.fingerprint, init_source.seed));
   }
@@ -124,6 +126,35 @@ bool names_fixed_weights(const std::string& name) {
 
 Config StoredModel::config(std::span<const std::string> overrides) const {
   return parse_config(yaml, folder.string(), overrides);
+}
+
+int64_t StoredModel::context_length() const {
+  const Config own = config();
+  if (own.model.has_learned_positions()) return own.model.max_position_embeddings;
+  const std::string original = original_file(originals, "config.json");
+  return std::max(own.data.seq_length,
+                  original.empty()
+                      ? 0
+                      : hugging_face::read_config(original, "the original config.json").spec.max_position_embeddings);
+}
+
+void StoredModel::give_tokenizer(const std::string& name) {
+  const std::shared_ptr<const Tokenizer> given = make_tokenizer(name);
+  if (tokenizer.tokenizer && tokenizer.tokenizer->fingerprint() != given->fingerprint())
+    refuse("data.tokenizer is {}, but {} was trained with the other ids of {}", name, folder.string(),
+           tokenizer.tokenizer->name());
+  if (const int64_t rows = config().model.vocab_size; given->vocab_size() > rows)
+    refuse("data.tokenizer is {}, which has {} ids, but {} has a vocabulary of {}", name, given->vocab_size(),
+           folder.string(), rows);
+  tokenizer = {given};
+}
+
+std::vector<std::string> overrides_without_the_job() {
+  std::vector<std::string> overrides;
+  for (const char* key : {"run.device", "run.threads", "parallel", "training.micro_batch_size",
+                          "training.rampup_batch_size", "training.seq_length_warmup"})
+    overrides.push_back(fmt::format("{}=null", key));
+  return overrides;
 }
 
 StoredModel open_model(const std::string& name, World& world, Log& log, const std::string& base) {

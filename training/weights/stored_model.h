@@ -19,16 +19,24 @@ struct StoredModel {
   ModelTokenizer tokenizer;
   Attachments originals;  ///< see `originals_in`
   bool has_unused_dropout = false;
+  bool is_multimodal = false;  ///< the folder also has a vision tower, which is left out
 
   std::filesystem::path absolute_folder() const {
     return (std::filesystem::absolute(folder).lexically_normal() / "").parent_path();
   }
   Config config(std::span<const std::string> overrides = {}) const;
+  /// The longest sequence that the model was made for, or has been trained on since.
+  int64_t context_length() const;
+  /// Gives a tokenizer to a model that was trained on a dataset which records none.
+  void give_tokenizer(const std::string& name);
 };
 
 /// Collective over `world`. Opens a Hugging Face folder or hub id, a checkpoint, or a run's newest good checkpoint. If
 /// the model has adapters, `base` may say where their base model is now.
 StoredModel open_model(const std::string& name, World& world, Log& log, const std::string& base = "");
+
+/// Overrides that take from a saved config what belongs to the job that saved it: its device, layout and ramps.
+std::vector<std::string> overrides_without_the_job();
 
 /// Whether `name` is a model's folder or a checkpoint, whose weights should stay the same. Those of a run or a hub id
 /// may change.

@@ -34,12 +34,46 @@ void compile(fe::graph::Graph& graph) {
   check_graph(graph.build_plans());
 }
 
+using SharedGraph = std::shared_ptr<fe::graph::Graph>;
+namespace modifiers = fe::graph::attn::score_modifiers;
+
+/// The soft cap on the scaled scores. The front end's own helper takes TANH_BWD, which cuDNN lacks on Ampere and
+/// sm_120.
+class SoftCap {
+ public:
+  SoftCap(fe::graph::Graph& graph, float cap) : cap_(graph.tensor(cap)), inverse_(graph.tensor(1 / cap)) {}
+
+  Node forward(fe::graph::Graph& graph, const Node& scores) {
+    tanh_ = graph.pointwise(graph.pointwise(scores, inverse_, mode(Mode::MUL)), mode(Mode::TANH_FWD));
+    return graph.pointwise(tanh_, cap_, mode(Mode::MUL));
+  }
+  /// d × (1 − tanh²), in the graph that has had `forward`.
+  Node backward(fe::graph::Graph& graph, const Node& d_scores) const {
+    const Node square = graph.pointwise(tanh_, tanh_, mode(Mode::MUL));
+    return graph.pointwise(d_scores, graph.pointwise(d_scores, square, mode(Mode::MUL)), mode(Mode::SUB));
+  }
+
+ private:
+  using Mode = fe::PointwiseMode_t;
+
+  static fe::graph::Pointwise_attributes mode(Mode mode) { return fe::graph::Pointwise_attributes().set_mode(mode); }
+
+  Node cap_;
+  Node inverse_;
+  Node tanh_;
+};
+
 class Builder {
  public:
-  Builder(fe::graph::Graph& graph, const GraphShape& shape) : graph_(graph), shape_(shape), call_(shape.call) {}
+  Builder(fe::graph::Graph& graph, const GraphShape& shape)
+      : graph_(graph),
+        shape_(shape),
+        call_(shape.call),
+        cap_(call_.soft_cap > 0 ? std::make_shared<SoftCap>(graph, call_.soft_cap) : nullptr) {}
 
   void forward() {
     fe::graph::SDPA_attributes attributes;
+
     const auto [out, lse] = graph_.sdpa(input(Operand::q), input(Operand::k), input(Operand::v),
                                         masked(attributes).set_generate_stats(true));
     output(out, Operand::out);
@@ -50,6 +84,10 @@ class Builder {
   // fused QKV tensor, which takes several times the memory.
   void backward() {
     fe::graph::SDPA_backward_attributes attributes;
+    if (cap_) {
+      attributes.set_score_mod_bprop(
+          [cap = cap_](const SharedGraph& graph, const Node& d_scores) { return cap->backward(*graph, d_scores); });
+    }
     masked(attributes).set_deterministic_algorithm(call_.pass != CudnnCall::Pass::backward_atomic);
     fe::graph::Tensor_attributes lse;
     describe_lse(lse);
@@ -64,15 +102,28 @@ class Builder {
  private:
   template <class Attributes>
   Attributes& masked(Attributes& attributes) {
-    attributes.set_attn_scale(call_.scale).set_causal_mask(true);
+    attributes.set_attn_scale(call_.scale);
+    const bool has_lengths = call_.kind != CudnnCall::Entries::sequences;
+    const Node lengths = has_lengths ? integers(kLengthsId, call_.entries, fe::DataType_t::INT32) : nullptr;
+    const Node key_lengths = has_lengths ? integers(kKeyLengthsId, call_.entries, fe::DataType_t::INT32) : nullptr;
+    if (has_lengths) attributes.set_seq_len_q(lengths).set_seq_len_kv(key_lengths);
+    if (cap_) return attributes.set_score_mod(cap_and_mask(lengths, key_lengths));
+
+    attributes.set_causal_mask(true).set_padding_mask(has_lengths);
     // A query sees the keys with key + bound > query, so the bound counts the query's own token, as a window does.
     if (call_.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(call_.window));
-    if (call_.kind != CudnnCall::Entries::sequences) {
-      attributes.set_padding_mask(true)
-          .set_seq_len_q(integers(kLengthsId, call_.entries, fe::DataType_t::INT32))
-          .set_seq_len_kv(integers(kKeyLengthsId, call_.entries, fe::DataType_t::INT32));
-    }
     return attributes;
+  }
+
+  /// A function of the scores replaces the front end's own masks, so it builds the same ones, in their order.
+  std::function<Node(SharedGraph, Node)> cap_and_mask(const Node& lengths, const Node& key_lengths) const {
+    return [=, cap = cap_, call = call_](const SharedGraph& graph, Node scores) {
+      scores = cap->forward(*graph, scores);
+      if (lengths) scores = modifiers::padding_mask(graph, scores, key_lengths, lengths);
+      return modifiers::sliding_window_mask(graph, scores, fe::DiagonalAlignment_t::TOP_LEFT,
+                                            call.window > 0 ? std::optional(call.window) : std::nullopt, 0, call.length,
+                                            call.length, nullptr, nullptr);
+    };
   }
 
   Node integers(int64_t id, int64_t count, fe::DataType_t type) {
@@ -112,6 +163,7 @@ class Builder {
   fe::graph::Graph& graph_;
   const GraphShape& shape_;
   const CudnnCall& call_;
+  std::shared_ptr<SoftCap> cap_;  ///< null without one
 };
 
 }  // namespace

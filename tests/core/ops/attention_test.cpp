@@ -10,6 +10,8 @@
 namespace lockstep::test {
 namespace {
 
+constexpr double kTurn = 2 * std::numbers::pi;
+
 struct Case {
   int64_t sequences;
   int64_t length;
@@ -20,6 +22,7 @@ struct Case {
   float dropout = 0;
   int64_t window = 0;
   float multiplier = 0;
+  float soft_cap = 0;
 
   int64_t tokens() const { return sequences * length; }
   /// The odd sequences are one document each.
@@ -70,18 +73,23 @@ struct Reference {
         for (int64_t i = 0; i < c.head_size; ++i) sum += a(t, q_col + i) * b(key, kv_col + i);
         return sum;
       };
+      const auto score = [&](int64_t key) {
+        const double plain = dot(q, k, key) * scale;
+        return c.soft_cap > 0 ? c.soft_cap * std::tanh(plain / c.soft_cap) : plain;
+      };
       double total = 0;
       double expected = 0;
       for (int64_t key = keys.begin; key < keys.end; ++key) {
-        const double weight = std::exp(dot(q, k, key) * scale);
+        const double weight = std::exp(score(key));
         total += weight;
         expected += weight * factor(t, head, key % c.length) * dot(d_out, v, key);
       }
       lse(t, head) = std::log(total);
       for (int64_t key = keys.begin; key < keys.end; ++key) {
-        const double p = std::exp(dot(q, k, key) * scale) / total;
+        const double p = std::exp(score(key)) / total;
         const double kept = factor(t, head, key % c.length);
-        const double d_score = p * (kept * dot(d_out, v, key) - expected / total) * scale;
+        const double slope = c.soft_cap > 0 ? 1 - std::pow(score(key) / c.soft_cap, 2) : 1;
+        const double d_score = p * (kept * dot(d_out, v, key) - expected / total) * slope * scale;
         for (int64_t i = 0; i < c.head_size; ++i) {
           out(t, q_col + i) += p * kept * v(key, kv_col + i);
           d_v(key, kv_col + i) += p * kept * d_out(t, q_col + i);
@@ -95,14 +103,14 @@ struct Reference {
 
 TEST_P(OpTest, DecodeAttentionIsTheLastRowOfAttention) {
   for (const Case& c : std::vector<Case>{
-           {1, 1, 2, 2, 3, {}}, {1, 37, 6, 2, 20, {}}, {1, 300, 2, 1, 64, {}}, {1, 20, 2, 1, 8, {}, 0, 0, 0.125F}}) {
+           {1, 1, 2, 2, 3, {}}, {1, 37, 6, 2, 20, {}}, {1, 300, 2, 1, 64, {}}, {1, 20, 2, 1, 8, {}, 0, 0, 0.125F}, {1, 70, 2, 1, 8, {}, 0, 0, 0.5F, 1.5F}}) {
     const Matrix q = random(c.length, c.heads * c.head_size);
     const Matrix k = random(c.length, c.kv_heads * c.head_size);
     const Matrix v = random(k.rows, k.cols);
     const Matrix all = Reference(c, q, k, v, q, [](auto... /*place*/) { return 1.0; }).out;
     const Tensor out = output(1, q.cols);
     run(ops::DecodeAttention{put(q).slice_rows(c.length - 1, 1), put(k, dtype(), 8), put(v, dtype(), 3), out,
-                             c.head_size, c.multiplier});
+                             c.head_size, c.multiplier, c.soft_cap});
     EXPECT_TRUE(within(get(out).values, std::vector(all.values.end() - q.cols, all.values.end()), tolerance()))
         << c.length;
   }
@@ -144,6 +152,8 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
       {2, 200, 2, 1, 16, {90}, 0, 70},
       {1, 130, 1, 1, 8, {}, 0, 3},
       {1, 128, 2, 1, 64, {}, 0, 0, 1.0F / 64},     // Granite's factor on the scores
+      {1, 128, 2, 1, 64, {}, 0, 40, 0.25F, 2},  // Gemma 2's cap
+      {2, 75, 2, 2, 12, {30}, 0.2F, 0, 0, 1.5F},
       {1, 600, 7, 1, 8, {2, 131, 260, 389, 500}},  // its documents take a shorter graph of cuDNN than the sequence
   };
   for (const Case& c : cases) {
@@ -169,8 +179,7 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
                                  5,
                                  c.document_starts.empty() ? Tensor() : put(c.boundaries()),
                                  c.window,
-                                 c.longest_document(),
-                                 c.multiplier};
+                                 c.longest_document(), c.multiplier, c.soft_cap};
     const ops::AttentionBackward backward{forward, put(d_out), output(q.rows, q.cols, dtype(), 8),
                                           output(k.rows, k.cols, dtype(), 8), output(k.rows, k.cols, dtype(), 8)};
     run(forward);
@@ -257,7 +266,9 @@ TEST_P(OpTest, RotaryTurnsPairsAndItsInverseTurnsBack) {
     const Matrix x = random(90, 3 * int64_t{head_size});
     const std::vector<int32_t> positions = random_ids(x.rows, {0, 50});
     const Tensor table = output(50, rotating, DType::fp32);
-    run(ops::RotaryTable{table, 500});
+    std::vector<double> turns(rotating / 2);
+    for (int pair = 0; pair < rotating / 2; ++pair) turns[pair] = std::pow(500, -2.0 * pair / rotating) / kTurn;
+    run(ops::RotaryTable{table, put_bits(turns, DType::fp64), 1.25});
     for (const bool inverse : {false, true}) {
       Matrix expected = x;
       for (int64_t t = 0; t < x.rows; ++t) {
@@ -265,7 +276,7 @@ TEST_P(OpTest, RotaryTurnsPairsAndItsInverseTurnsBack) {
           const int64_t pair = c % head_size;
           if (pair >= rotating / 2) continue;
           const double angle = positions[t] * std::pow(500, -2.0 * static_cast<double>(pair) / rotating);
-          const auto turned = std::complex(x(t, c), x(t, c + rotating / 2)) * std::polar(1.0, inverse ? -angle : angle);
+          const auto turned = std::complex(x(t, c), x(t, c + rotating / 2)) * std::polar(1.25, inverse ? -angle : angle);
           expected(t, c) = turned.real();
           expected(t, c + rotating / 2) = turned.imag();
         }
@@ -277,29 +288,12 @@ TEST_P(OpTest, RotaryTurnsPairsAndItsInverseTurnsBack) {
   }
 }
 
-TEST_P(OpTest, RotaryScalingSlowsAllFrequenciesOrTheLowOnes) {
-  // The frequencies 1, 0.1, 0.01 and 0.001 make 31.8, 3.18, 0.318 and 0.0318 turns in 200 positions.
-  const double blend = (200 * 0.1 / (2 * std::numbers::pi) - 1) / 3;
-  const std::vector<std::pair<ops::RotaryScaling, std::vector<double>>> cases = {
-      {{8}, {0.125, 0.0125, 0.00125, 0.000125}},
-      {{8, 200}, {1, blend * 0.1 + (1 - blend) * 0.0125, 0.00125, 0.000125}}};
-  for (const auto& [scaling, frequencies] : cases) {
-    const Tensor table = output(301, 8, DType::fp32);
-    run(ops::RotaryTable{table, 10000, scaling});
-    const Matrix values = get(table);
-    for (int64_t pair = 0; pair < 4; ++pair) {
-      EXPECT_NEAR(values(300, pair), std::cos(300 * frequencies[pair]), 1e-7);
-      EXPECT_NEAR(values(300, 4 + pair), std::sin(300 * frequencies[pair]), 1e-7);
-    }
-  }
-}
-
 TEST_P(OpTest, RotaryKeepsDistantPositionsApart) {
   const Tensor table = output(131072, 2, DType::fp32);
   Matrix x(3, 2);
   for (int64_t row = 0; row < 3; ++row) x(row, 0) = 1;
   const Tensor data = put(x);
-  run(ops::RotaryTable{table, 10000});
+  run(ops::RotaryTable{table, put_bits(std::vector{1 / kTurn}, DType::fp64)});
   run(ops::Rotary{data, put(std::vector<int32_t>{256, 257, 131071}), table, 2});
   const Matrix turned = get(data);
   EXPECT_NEAR(turned(0, 0), -0.0398, 0.0002);

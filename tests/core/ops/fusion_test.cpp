@@ -8,7 +8,7 @@ namespace {
 /// With a pack, a tile and a band of tiles cut short.
 constexpr std::pair<int64_t, int64_t> kFusedShapes[] = {{1, 5}, {37, 48}, {70, 531}};
 constexpr ops::ActivationKind kActivations[] = {ops::ActivationKind::gelu, ops::ActivationKind::swiglu,
-                                                ops::ActivationKind::squared_relu};
+                                                ops::ActivationKind::squared_relu, ops::ActivationKind::geglu, ops::ActivationKind::exact_gelu};
 
 class FusionTest : public OpTest {
  protected:
@@ -82,7 +82,7 @@ TEST_P(FusionTest, ANormCastsItsOutput) {
 TEST_P(FusionTest, AnActivationCastsItsOutputAndItsGradient) {
   for (const auto kind : kActivations) {
     for (const auto& [rows, cols] : kFusedShapes) {
-      const bool gated = kind == ops::ActivationKind::swiglu;
+      const bool gated = is_gated(kind);
       const Tensor in = bf16(rows, gated ? 2 * cols : cols);
       const Tensor activated = output(rows, cols, DType::bf16);
       run(ops::Activation{kind, in, activated});
@@ -105,7 +105,7 @@ TEST_P(FusionTest, AnActivationCastsItsOutputAndItsGradient) {
 TEST_P(FusionTest, AnActivationsBackwardPassSumsTheGradientThatItStores) {
   for (const auto kind : kActivations) {
     for (const auto& [rows, cols] : {std::pair(1, 5), {70, 131}, {4200, 3}}) {  // the last is summed in three rounds
-      const Tensor in = put(random(rows, kind == ops::ActivationKind::swiglu ? 2 * cols : cols));
+      const Tensor in = put(random(rows, is_gated(kind) ? 2 * cols : cols));
       const Matrix start = random(1, in.cols());
       const ops::ActivationBackward apart{kind, in, put(random(rows, cols)), output(rows, in.cols())};
       const ops::ActivationBackward fused{kind, in, apart.d_out, in, put(start, DType::fp32)};

@@ -17,6 +17,7 @@ double slope(const Function& f, double x) {
 double reference_gelu(double x) {
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
+double reference_exact_gelu(double x) { return 0.5 * x * std::erfc(-x / std::numbers::sqrt2); }
 double reference_silu(double x) { return x / (1 + std::exp(-x)); }
 double reference_squared_relu(double x) { return x > 0 ? x * x : 0; }
 
@@ -73,6 +74,7 @@ TEST_P(OpTest, NormForwardAndBackward) {
     for (const auto& [rows, cols] : kShapes) {
       const bool has_bias = kind == ops::NormKind::layernorm;
       const Matrix x = random(rows, cols);
+      const float offset = rows == 70 ? 1 : 0;
       const Matrix gain = random(1, cols);
       const Matrix bias = has_bias ? random(1, cols) : Matrix(1, cols);
       const Matrix d_out = random(rows, cols);
@@ -88,15 +90,15 @@ TEST_P(OpTest, NormForwardAndBackward) {
         double dot = 0;
         for (int64_t c = 0; c < cols; ++c) {
           const double normal = (x(r, c) - mean) * scale;
-          out(r, c) = normal * gain(0, c) + bias(0, c);
+          out(r, c) = normal * (gain(0, c) + offset) + bias(0, c);
           d_gain(0, c) += d_out(r, c) * normal;
           d_bias(0, c) += d_out(r, c);
-          sum += has_bias ? d_out(r, c) * gain(0, c) : 0;
-          dot += d_out(r, c) * gain(0, c) * normal;
+          sum += has_bias ? d_out(r, c) * (gain(0, c) + offset) : 0;
+          dot += d_out(r, c) * (gain(0, c) + offset) * normal;
         }
         for (int64_t c = 0; c < cols; ++c) {
           d_x(r, c) +=
-              scale * (d_out(r, c) * gain(0, c) - (sum + dot * (x(r, c) - mean) * scale) / static_cast<double>(cols));
+              scale * (d_out(r, c) * (gain(0, c) + offset) - (sum + dot * (x(r, c) - mean) * scale) / static_cast<double>(cols));
         }
       }
 
@@ -106,8 +108,7 @@ TEST_P(OpTest, NormForwardAndBackward) {
                               put(gain),
                               has_bias ? put(bias) : Tensor(),
                               output(rows, cols),
-                              output(rows, 2, DType::fp32),
-                              1e-3F};
+                              output(rows, 2, DType::fp32), 1e-3F, {}, offset};
       run(forward);
       EXPECT_TRUE(within(get(forward.out), out, tolerance()));
 
@@ -120,14 +121,14 @@ TEST_P(OpTest, NormForwardAndBackward) {
                                        has_bias ? put(d_residual) : Tensor(),
                                        d,
                                        put(gain, DType::fp32),
-                                       has_bias ? put(bias, DType::fp32) : Tensor()};
+                                       has_bias ? put(bias, DType::fp32) : Tensor(), {}, offset};
       run(backward);
       EXPECT_TRUE(within(get(d), d_x, tolerance()));
       EXPECT_TRUE(within(get(backward.d_gain), d_gain, tolerance(DType::fp32)));
       EXPECT_TRUE(!has_bias || within(get(backward.d_bias), d_bias, tolerance(DType::fp32)));
 
       const Tensor frozen = put(d_out);
-      run(ops::NormBackward{kind, forward.x, forward.stats, forward.gain, frozen, backward.d_residual, frozen});
+      run(ops::NormBackward{kind, forward.x, forward.stats, forward.gain, frozen, backward.d_residual, frozen, {}, {}, {}, offset});
       EXPECT_EQ(get(frozen), get(d));
     }
   }
@@ -189,10 +190,10 @@ TEST_P(OpTest, LayerNormSurvivesALargeMean) {
 
 TEST_P(OpTest, ActivationsForwardAndBackward) {
   for (const auto& [kind, curve] : {std::pair(ops::ActivationKind::gelu, &reference_gelu),
-                                    {ops::ActivationKind::swiglu, &reference_silu},
+                                    {ops::ActivationKind::swiglu, &reference_silu},{ops::ActivationKind::geglu, &reference_gelu},{ops::ActivationKind::exact_gelu, &reference_exact_gelu},
                                     {ops::ActivationKind::squared_relu, &reference_squared_relu}}) {
     for (const auto& [rows, cols] : kShapes) {
-      const bool gated = kind == ops::ActivationKind::swiglu;
+      const bool gated = kind == ops::ActivationKind::swiglu || kind == ops::ActivationKind::geglu;
       Matrix in = random(rows, gated ? 2 * cols : cols, 2);
       in(0, 0) = -200;  // where exp would overflow
       in(0, 1) = 16;
@@ -214,6 +215,27 @@ TEST_P(OpTest, ActivationsForwardAndBackward) {
       EXPECT_TRUE(within(get(y), out, tolerance()));
       EXPECT_TRUE(within(get(x), d_in, tolerance()));
     }
+  }
+}
+
+TEST_P(OpTest, SoftCapForwardAndBackward) {
+  const auto capped = [](double x) { return 3 * std::tanh(x / 3); };
+  for (const auto& [rows, cols] : kShapes) {
+    Matrix in = random(rows, cols, rows == 70 ? 0.01 : 4);  // a cap leaves small values all their digits
+    if (rows == 3) in(0, 0) = -4096;
+    const Matrix d_out = random(rows, cols);
+    Matrix out(rows, cols);
+    Matrix d_in(rows, cols);
+    for (size_t i = 0; i < in.values.size(); ++i) {
+      out.values[i] = capped(in.values[i]);
+      d_in.values[i] = d_out.values[i] * slope(capped, in.values[i]);
+    }
+    const Tensor x = put(in, dtype(), 8);
+    const Tensor d = put(d_out);
+    run(ops::SoftCap{x, d, d, 3});
+    run(ops::SoftCap{x, {}, x, 3});
+    EXPECT_TRUE(within(get(x), out, tolerance()));
+    EXPECT_TRUE(within(get(d), d_in, tolerance()));
   }
 }
 

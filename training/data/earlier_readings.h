@@ -1,5 +1,5 @@
-// A "reading" is a version of the rules that turn a text or JSONL file into tokens. A run can only resume on the tokens
-// that it began with, so it keeps the first version even if the rules have been corrected since.
+// A "reading" is a version of the rules that turn a file of text or records into tokens. A run can only resume on the
+// tokens that it began with, so it keeps its version even if the rules have been corrected since.
 #pragma once
 
 #include "data/dataset/corpus.h"
@@ -13,8 +13,8 @@ struct CorpusAsRead {
   int reading = kCurrentReading;
 };
 
-/// `open_corpus` for a text or JSONL file. If `history` shows that the run uses the file's tokens under the first
-/// reading, and the current reading gives other tokens, the first is kept, with a warning.
+/// `open_corpus` for files of text or records. If `history` shows that the run uses their tokens under an earlier
+/// reading, and the current reading gives other tokens, the earlier is kept, with a warning.
 CorpusAsRead open_as_the_run_did(const std::string& path, const DocumentFormat& format,
                                  const std::shared_ptr<const Tokenizer>& tokenizer, const DataHistory& history,
                                  Log& log);
