@@ -130,6 +130,7 @@ std::string obstacle_to_cudnn(const AttentionShape& shape, const CudnnSetting& s
   if (shape.seq_length < kShortestCudnnSequence)
     return fmt::format("sequences under {} tokens gain nothing from cuDNN", kShortestCudnnSequence);
   if (shape.has_dropout) return "cuDNN's attention dropout would draw a different mask under every parallel layout";
+  if (shape.soft_cap > 0 && is_data_centre_blackwell(setting)) return "cuDNN cannot compile a soft cap for this GPU";
   if (shape.head_size % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
   if (const int64_t widest = widest_head(shape, setting); shape.head_size > widest)
     return fmt::format("cuDNN takes heads of up to {} channels on this GPU", widest);

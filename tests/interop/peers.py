@@ -229,9 +229,9 @@ def assert_follows(ours, theirs):
     np.testing.assert_allclose(ours[0]["grad_norm"], theirs[0]["grad_norm"], rtol=1e-4)
 
 
-def assert_same_logits(model, run, ids):
+def assert_same_logits(model, run, ids, within=1e-5):
     with torch.no_grad():
         theirs = model(torch.tensor([ids])).logits[0]
         if "longrope" in str(model.config):  # the frequencies go by the length of the text so far
             theirs = torch.stack([model(torch.tensor([ids[:end]])).logits[0, -1] for end in range(1, len(ids) + 1)])
-    assert (run.logits(ids) - theirs).norm() <= 1e-5 * theirs.norm()
+    assert (run.logits(ids) - theirs).norm() <= within * theirs.norm()

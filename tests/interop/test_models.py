@@ -138,7 +138,9 @@ def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
     ours = lockstep("generate", name, "--prompt", prompt, "--tokens", 24, "--temperature", 0, "run.precision=fp32")
     assert ours == tokenizer.decode(greedy, skip_special_tokens=True, clean_up_tokenization_spaces=False) + "\n"
 
-    run = Run(folder, name, 5e-6 if name == PYTHIA else 2e-5, length=32)  # so small a model amplifies fp32's rounding
+    run = Run(folder, name, 2e-5, length=32)
+    if name == PYTHIA:  # it amplifies rounding so much that another order of sums moves its gradient by 2e-4
+        run = Run(folder, name, 5e-6, "run.bitwise=true", length=32)
     first_loss = loss_of(peer, run.samples(1)).item()
     # On some processors, ten steps of GPT-2 in PyTorch's fp32 stray further than the tolerance from its own fp64.
     theirs = train_in_pytorch(peer.double(), run)
@@ -147,7 +149,8 @@ def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
         assert lines[0]["loss"] == pytest.approx(first_loss, abs=1e-4)
         assert_follows(lines, theirs)
     exported = run.export("exported")
-    assert_same_logits(load(exported), run, IDS[:6])
+    # PyTorch's own fp32 logits for Pythia are up to 8e-5 from its fp64 ones.
+    assert_same_logits(load(exported), run, IDS[:6], 2e-4 if name == PYTHIA else 1e-5)
     assert transformers.AutoTokenizer.from_pretrained(exported)(prompt) == tokenizer(prompt)
 
 

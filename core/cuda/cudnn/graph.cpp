@@ -50,7 +50,8 @@ class SoftCap {
   /// d × (1 − tanh²), in the graph that has had `forward`.
   Node backward(fe::graph::Graph& graph, const Node& d_scores) const {
     const Node square = graph.pointwise(tanh_, tanh_, mode(Mode::MUL));
-    return graph.pointwise(d_scores, graph.pointwise(d_scores, square, mode(Mode::MUL)), mode(Mode::SUB));
+    const Node slope = graph.pointwise(graph.pointwise(square, mode(Mode::NEG)), graph.tensor(1.0F), mode(Mode::ADD));
+    return graph.pointwise(d_scores, slope, mode(Mode::MUL));
   }
 
  private:
