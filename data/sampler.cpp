@@ -15,18 +15,23 @@ Range documents_of(const CorpusPart& part, int64_t seq_length) {
 
 }  // namespace
 
-Sampler::Sampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key)
+Sampler::Sampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key, Tail tail)
     : part_(part),
       seq_length_(seq_length),
       vocab_size_(vocab_size),
       key_(key),
-      documents_(documents_of(part, seq_length)),
+      samples_(tail == Tail::padded ? ceil_div(part.tokens.size() - 1, seq_length)
+                                    : (part.tokens.size() - 1) / seq_length),
+      documents_(documents_of(part, tail == Tail::padded ? 1 : seq_length)),
       epoch_(make_epoch(0)) {}
 
-void Sampler::read(int64_t sample, std::span<int32_t> tokens) {
+int64_t Sampler::read(int64_t sample, std::span<int32_t> tokens) {
   require(std::ssize(tokens) <= seq_length_ + 1, "a sample has {} tokens, not {}", seq_length_ + 1, tokens.size());
   if (sample / samples_per_epoch() != epoch_.number) epoch_ = make_epoch(sample / samples_per_epoch());
   const int64_t position = epoch_.samples[sample % samples_per_epoch()] * seq_length_;
+
+  const int64_t count = std::min(std::ssize(tokens), part_.tokens.size() - position);
+  tokens = tokens.first(count);
 
   const int64_t entry = std::ranges::upper_bound(epoch_.starts, position) - epoch_.starts.begin() - 1;
   int64_t to_skip = position - epoch_.starts[entry];
@@ -39,12 +44,14 @@ void Sampler::read(int64_t sample, std::span<int32_t> tokens) {
     tokens = tokens.subspan(taken);
     to_skip -= skipped;
   }
+  return count;
 }
 
 void Sampler::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {
   std::vector<int32_t> tokens(batch.seq_length + 1);
-  read(sample, tokens);
+  const int64_t count = read(sample, tokens);
   append_text(batch, tokens, masks);
+  std::fill_n(batch.labels.rbegin(), std::ssize(tokens) - count, Batch::kNoTarget);
 }
 
 Sampler::Epoch Sampler::make_epoch(int64_t number) const {

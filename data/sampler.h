@@ -28,17 +28,21 @@ class SampleSource {
 /// seq_length + 1 tokens that overlap by one, and visits each sample once, in another shuffled order.
 class Sampler : public SampleSource {
  public:
-  /// The part must hold at least seq_length + 1 tokens.
-  Sampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key);
+  /// What becomes of an epoch's last tokens, if they do not fill a sample.
+  enum class Tail : std::uint8_t { dropped, padded };
+
+  /// The part must hold at least seq_length + 1 tokens, or two if the tail is padded.
+  Sampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key, Tail tail = Tail::dropped);
 
   int64_t seq_length() const { return seq_length_; }
-  int64_t samples_per_epoch() const final { return (part_.tokens.size() - 1) / seq_length_; }
+  int64_t samples_per_epoch() const final { return samples_; }
   /// If `batch.seq_length` is shorter than the sampler's, the batch gets the sample's first tokens.
   void append_to(Batch& batch, int64_t sample, const MaskOptions& masks) override;
 
-  /// Overwrites `tokens` with the sample's seq_length + 1 tokens, or with its first `tokens.size()`. Moving to another
-  /// epoch costs one pass over the documents.
-  void read(int64_t sample, std::span<int32_t> tokens);
+  /// Overwrites `tokens` with the sample's seq_length + 1 tokens, or with its first `tokens.size()`. Returns how
+  /// many of them there are, which is fewer in a padded tail. Moving to another epoch costs one pass over the
+  /// documents.
+  int64_t read(int64_t sample, std::span<int32_t> tokens);
 
  private:
   /// An epoch stores the start of only every kStride-th document, to keep the index of a billion documents small.
@@ -57,6 +61,7 @@ class Sampler : public SampleSource {
   int64_t seq_length_;
   int64_t vocab_size_;
   RandomKey key_;
+  int64_t samples_;
   Range documents_;
   Epoch epoch_;
 };

@@ -96,7 +96,8 @@ std::string command_for(std::string_view id, std::string_view revision) {
 }  // namespace
 
 fs::path find_model_folder(const std::string& name) {
-  if (!is_missing(name)) return name;
+  if (!is_missing(name))
+    return fs::path(name).filename() == "config.json" ? fs::absolute(name).parent_path() : fs::path(name);
   const size_t at = name.find('@');
   const std::string id = name.substr(0, at);
   const std::string revision = at == std::string::npos ? "main" : name.substr(at + 1);

@@ -123,6 +123,13 @@ bool ChunkReader::read(const std::filesystem::path& path) {
   reader_ = std::make_unique<TextReader>(path_, kBlock);
   first_block_ = reader_->next();
   const bool has_records = holds_json(path, format_, [this] { return first_block_; });
+  if (!has_records && format_.file_format == FileFormat::detect && format_.reading == kCurrentReading &&
+      is_named_as_csv(path)) {
+    refuse(
+        "{} is a table in CSV, whose rows are not read as records. Save it as Parquet or JSONL; "
+        "or `lockstep prepare --format text` reads it as text",
+        path_);
+  }
   const bool is_guessed = format_.file_format == FileFormat::detect && format_by_name(path) != FileFormat::jsonl;
   has_records ? read_json(is_guessed ? kReadAsText : "") : read_text();
   return has_records;

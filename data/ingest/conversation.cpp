@@ -130,7 +130,7 @@ class ConversationReader {
     if (!is_known && ((name != "ipython" && name != "environment") || !chat_format_.mentions(name))) {
       refuse(
           "the role '{0}' is none of system, developer, user, assistant and tool; data.roles or --roles can rename it, "
-          "as {0}=user",
+          "as {0}=assistant if it is the one to be learnt",
           name);
     }
     return std::string(name);

@@ -33,6 +33,10 @@ FileFormat format_by_name(const std::filesystem::path& path) {
   return extension == ".txt" ? FileFormat::text : FileFormat::detect;
 }
 
+bool is_named_as_csv(const std::filesystem::path& path) {
+  return extension_of(path) == ".csv" || extension_of(path) == ".tsv";
+}
+
 FileFormat table_format_by_start(std::string_view bytes) {
   using namespace std::string_view_literals;
   // After its magic, a Parquet file has the header of its first page, which no text has.

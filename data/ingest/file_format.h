@@ -20,6 +20,8 @@ inline bool is_table(FileFormat format) { return format == FileFormat::parquet |
 
 /// The format that a file's name stands for, without .gz or .zst; `detect` if it stands for none.
 FileFormat format_by_name(const std::filesystem::path& path);
+/// Whether the name says comma- or tab-separated values, which are not read as records.
+bool is_named_as_csv(const std::filesystem::path& path);
 /// Parquet or Arrow, if a file begins as one does; else `detect`.
 FileFormat table_format_by_start(std::string_view bytes);
 /// Whether a text begins as a JSON object does, or an array of them.

@@ -1,5 +1,6 @@
 #include "data/ingest/input_files.h"
 
+#include <fmt/format.h>
 #include <glob.h>
 #include <algorithm>
 #include <map>
@@ -90,6 +91,27 @@ bool list_saved_dataset(const fs::path& folder, InputFiles& found) {
   return true;
 }
 
+/// `save_to_disk` lists a DatasetDict's splits, which may have any names.
+void refuse_a_dictionary_of_splits(const fs::path& folder) {
+  const fs::path list = folder / "dataset_dict.json";
+  if (is_missing(list)) return;
+  const std::string text = read_text_file(list, kMiB);
+  std::vector<std::string> splits;
+  with_context(list.string(), [&] {
+    JsonParser parser;
+    for (const JsonValue& name : parser.parse_object(text)["splits"].items()) splits.push_back(folder / name.string());
+  });
+  if (splits.size() > 1)
+    refuse("the folder {} holds several splits, and one dataset would mix them. Name {}", folder.string(),
+           fmt::join(splits, " or "));
+}
+
+/// Whether `datasets` left the file in a saved dataset's folder, as a changed copy of it.
+bool is_a_cache(const fs::path& path) {
+  return path.filename().string().starts_with("cache-") && path.extension() == ".arrow" &&
+         !is_missing(path.parent_path() / "state.json");
+}
+
 /// Whether a file describes data, and holds none.
 bool is_metadata(const fs::path& path) {
   const fs::path name = path.filename();
@@ -111,6 +133,7 @@ std::vector<std::string> matches_of(const std::string& input) {
 
 void list_folder(const fs::path& folder, InputFiles& found) {
   if (list_saved_dataset(folder, found)) return;
+  refuse_a_dictionary_of_splits(folder);
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
@@ -137,6 +160,7 @@ InputFiles list_input_files(std::span<const std::string> inputs) {
   const auto bytes_of = [](const fs::path& path) -> const std::string& { return path.native(); };
   std::vector<std::string> paths;
   for (const std::string& input : inputs) std::ranges::move(matches_of(input), std::back_inserter(paths));
+  if (!std::ranges::all_of(paths, is_a_cache)) std::erase_if(paths, is_a_cache);
   for (const std::string& input : paths) {
     if (std::error_code ignored; !fs::is_directory(input, ignored)) {
       found.files.emplace_back(input);

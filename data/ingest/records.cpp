@@ -34,7 +34,8 @@ const ChatFormat& chat_format_of(const Tokenizer& tokenizer) {
   refuse(
       "the record has no field '{}', only: {}. It needs that text; 'messages' or 'conversations'; 'prompt' and "
       "'completion'; 'instruction' and 'output'; or 'input_ids'.\n"
-      "To rename your fields, give data.columns or --columns, as THEIRS=text",
+      "To rename your fields, give data.columns or --columns, as THEIRS=OURS: body=text, or "
+      "question=prompt,answer=completion",
       text_key, keys.empty() ? "{}" : keys);
 }
 

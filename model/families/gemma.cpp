@@ -20,6 +20,8 @@ void apply_gemma2_preset(ModelSpec& spec) {
 void apply_gemma3_preset(ModelSpec& spec) {
   apply_gemma2_preset(spec);
   spec.qk_layernorm = true;
+  spec.rotary_base = 1e6;
+  spec.rotary_base_local = 1e4;
 }
 
 double read_soft_cap(const ConfigFields& fields, const char* key, double fallback) {

@@ -14,6 +14,11 @@ void apply_olmo_preset(ModelSpec& spec) {
   spec.qk_layernorm = spec.qk_layernorm_across_heads = true;
 }
 
+void apply_olmo3_preset(ModelSpec& spec) {
+  apply_olmo_preset(spec);
+  spec.rotary_base = spec.rotary_base_local = kOlmo3Base;
+}
+
 ModelSpec read_olmo(const ConfigFields& fields, const std::optional<RopeDefaults>& rope) {
   ModelSpec spec =
       read_llama_like(fields, {.vocab_size = 50304, .rms_norm_eps = 1e-5, .pad_token_id = 1, .rope = rope});
@@ -83,7 +88,7 @@ Family olmo3_family() {
           .read_config = read_olmo3,
           .write_config = write_olmo3,
           .unsupported_keys = unsupported_by_olmo3,
-          .apply_preset = apply_olmo_preset};
+          .apply_preset = apply_olmo3_preset};
 }
 
 }  // namespace lockstep

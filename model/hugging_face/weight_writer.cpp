@@ -9,6 +9,7 @@
 #include "core/io/json.h"
 #include "core/io/model_folder.h"
 #include "core/io/safetensors.h"
+#include "model/families/family.h"
 #include "model/hugging_face/names.h"
 #include "model/inventory.h"
 #include "model/lora/targets.h"
@@ -183,7 +184,17 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
   for (const MatrixShape& matrix : adaptable_modules(spec)) {
     if (is_lora_target(spec, matrix.module)) add_factors(spec, matrix.module, all);
   }
-  const std::set<std::string> saved = add_whole_tensors(spec, factors, all);
+  std::set<std::string> saved = add_whole_tensors(spec, factors, all);
+  std::set<std::string> targets = target_modules(spec);
+  // transformers 4 calls GPT-NeoX's head by its stored name, and peft passes over a module that it does not find.
+  if (const std::string older(find_family(spec.family)->stored_head); older != kOutputHead) {
+    for (const auto& [name, assembly] : Assemblies(all)) {
+      if (const size_t at = name.find(kOutputHead); at != std::string::npos)
+        all[std::string(name).replace(at, std::string_view(kOutputHead).size(), older)] = assembly;
+    }
+    if (saved.contains(kOutputHead)) saved.insert(older);
+    if (is_lora_target(spec, kOutputHead)) targets.insert(older);
+  }
   write_file(folder / "adapter_model.safetensors", all, factors, dtype);
 
   const LoraSpec& lora = spec.lora;
@@ -197,7 +208,7 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
       {"r", lora.rank},
       {"lora_alpha", is_whole ? nlohmann::json(static_cast<int64_t>(lora.alpha)) : nlohmann::json(lora.alpha)},
       {"lora_dropout", lora.dropout},
-      {"target_modules", target_modules(spec)},
+      {"target_modules", targets},
       {"fan_in_fan_out", locate(spec, inventory_of(spec).linears.front().module).is_transposed},
       {"bias", "none"},
       {"inference_mode", true}};

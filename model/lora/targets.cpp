@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "model/families/family.h"
 #include "model/hugging_face/names.h"
 
 namespace lockstep {
 
 bool names_module(const ModelSpec& spec, const std::string& target, const std::string& module) {
   if (target == "all-linear") return module != kOutputHead && module != kWordEmbedding;
+  if (module == kOutputHead && target == find_family(spec.family)->stored_head) return true;
   const std::string theirs = hugging_face::locate(spec, module).module;
   return theirs == target || theirs.ends_with("." + target);
 }

@@ -49,7 +49,7 @@ std::vector<CudnnCase> cudnn_cases() {
                Overrides{"model.attn_logit_softcapping=50", "model.kv_channels=256", "model.sliding_window=100"}},
           {"ampere_capped", "llama3-8b", 8, {"model.attn_logit_softcapping=50"}, 80},
           {"ampere_capped_packed", "llama3-8b", 8, short_packed + Overrides{"model.attn_logit_softcapping=50"}, 80},
-          
+
           {"sm_120_capped", "llama3-8b", 8, short_packed + Overrides{"model.attn_logit_softcapping=50"}, 120},
           {"long", "llama3-8b", 8, long_context},
           {"not_deterministic", "llama3-8b", 8, short_packed + Overrides{"run.deterministic_attention=false"}},

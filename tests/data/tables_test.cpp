@@ -41,6 +41,10 @@ TEST_F(Tables, AreFoundInAFolderOrByAPattern) {
   folder.write("saved/cache-1.arrow", bytes_of("stream.arrow"));
   folder.write("saved/dataset_info.json", R"({"features": {}})");
   EXPECT_EQ(text_of(folder.path("saved")), expected + expected);
+  EXPECT_EQ(text_of(folder.path("saved/*.arrow")), expected + expected);
+  folder.write("dataset_dict.json", R"({"splits": ["saved", "holdout"]})");
+  EXPECT_TRUE(is_refused([&] { text_of(folder.path()); }, "holds several splits"));
+  EXPECT_TRUE(is_refused([&] { text_of(folder.write("a.CSV", "text\na\n")); }, "is a table in CSV"));
   EXPECT_EQ(text_of(folder.path("s*/data-*1-of*")), expected);
   EXPECT_TRUE(is_refused([&] { text_of(folder.path("*.parquet")); }, "*.parquet"));
 }

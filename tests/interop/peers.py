@@ -188,7 +188,9 @@ def load(folder):
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"] and not report["mismatched_keys"]
-    assert all(name.endswith((".attn.bias", "attention.bias", "masked_bias", "inv_freq")) for name in report["unexpected_keys"])
+    assert all(
+        name.endswith((".attn.bias", "attention.bias", "masked_bias", "inv_freq")) for name in report["unexpected_keys"]
+    )
     return model.eval()
 
 

@@ -54,7 +54,21 @@ def test_a_config_of_version_4_gives_the_same_model(folder):
     assert_same_logits(peer, Run(folder, model, 0), IDS)
 
 
-@pytest.mark.parametrize("keys", [["model.family=gpt2"], [], ["model.add_qkv_bias=true", "model.sliding_window=6"]])
+WINDOWS_AND_YARN = [
+    *("model.sliding_window=5", "model.window_attn_skip_freq=2"),
+    *("model.rope_type=yarn", "model.rope_scaling_factor=4", "model.rope_original_length=16"),
+]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [],
+        ["model.add_qkv_bias=true", "model.sliding_window=6"],
+        *([f"model.family={family}"] for family in ("gpt2", "gemma2", "gemma3_text", "gpt_neox", "olmo3")),
+        *([f"model.family={family}", *WINDOWS_AND_YARN] for family in ("gemma3_text", "olmo3")),
+    ],
+)
 def test_a_model_trained_from_nothing_loads(keys, folder):
     shape = ["model.num_layers=2", "model.hidden_size=32", "model.num_attention_heads=4", "model.init_method_std=0.2"]
     run = Run(folder, "unused", 1e-2, "model.init_from=null", *shape, *keys)
@@ -75,7 +89,8 @@ def test_a_model_trained_from_nothing_loads(keys, folder):
         ("gemma2", "all-linear", "null"),
         ("gemma3", "all-linear,embed_tokens", "null"),
         ("phi3_longrope", "all-linear", "embed_tokens,lm_head"),
-        ("gpt_neox", "all-linear,embed_in", "null"),
+        ("gpt_neox", "all-linear,embed_in", "embed_out"),
+        ("gpt_neox_serial", "dense,embed_out", "null"),
         ("olmo2", "all-linear,embed_tokens", "lm_head,q_norm"),
         ("olmo3", "all-linear", "embed_tokens,norm"),
         ("smollm3", "all-linear", "null"),
@@ -130,7 +145,9 @@ def test_a_config_alone_is_planned(family, folder):
     assert plan["parameters"] == transformers.AutoModelForCausalLM.from_config(SMALL[family]).num_parameters()
 
 
-@pytest.mark.parametrize(("name", "grid"), [(GPT2, GRID), (PYTHIA, GRID), (SMOLLM2, (6, ["parallel.tensor=3", "parallel.pipeline=2"]))])
+@pytest.mark.parametrize(
+    ("name", "grid"), [(GPT2, GRID), (PYTHIA, GRID), (SMOLLM2, (6, ["parallel.tensor=3", "parallel.pipeline=2"]))]
+)
 def test_a_real_model_speaks_and_trains_as_in_transformers(name, grid, folder):
     peer, tokenizer = load(download(name)), transformers.AutoTokenizer.from_pretrained(name)
     prompt = "The first thing to know about parallel training is"

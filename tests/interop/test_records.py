@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import itertools
 import json
-
 import re
 import shutil
 import subprocess
@@ -30,7 +29,10 @@ WEATHER = {
     "description": "Today's weather <now>, in Zürich or elsewhere.",
     "parameters": {
         "type": "object",
-        "properties": {"city": {"type": "string", "description": "Where."}, "days": {"type": "integer", "description": "How long."}},
+        "properties": {
+            "city": {"type": "string", "description": "Where."},
+            "days": {"type": "integer", "description": "How long."},
+        },
         "required": ["city"],
     },
 }
@@ -73,9 +75,13 @@ def as_sharegpt(record):
 def tokenizer_for(template, folder):
     """A small byte-level tokenizer, to which every token that the template spells is added."""
     tokenizer = Tokenizer.from_file(str(ROOT / "tests/fixtures/tokenizers/qwen2/tokenizer.json"))
-    spelt = re.findall(r"<[|｜][^<>\s'\"]+>|<\w+\|>|</?(?:start_of_turn|end_of_turn|assistant)>|\[/?[A-Z_]{4,}\]", template)
+    spelt = re.findall(
+        r"<[|｜][^<>\s'\"]+>|<\w+\|>|</?(?:start_of_turn|end_of_turn|assistant)>|\[/?[A-Z_]{4,}\]", template
+    )
     tokenizer.add_special_tokens(sorted({"<s>", "</s>", *spelt}))
-    peer = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template)
+    peer = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
     peer.save_pretrained(folder)
     return peer
 
@@ -102,7 +108,7 @@ def write_lines(path, records):
 
 
 def rendered_by(peer, record):
-    """None if the template cannot write all of it. Some want an empty content beside a call, or its arguments as text."""
+    """None if the template cannot write all of it. Some want a call with empty content, or arguments as text."""
 
     def changed(message, content, encode):
         if "tool_calls" not in message:
@@ -151,10 +157,21 @@ def test_every_way_to_save_conversations_gives_one_dataset(tmp_path):
     table.save_to_disk(tmp_path / "saved", num_shards=3)
     for shard in range(2):
         table.shard(2, shard, contiguous=True).to_parquet(tmp_path / f"shards/train-0000{shard}-of-00002.parquet")
-    datasets.Dataset.from_json(str(tmp_path / "a.jsonl"), cache_dir=tmp_path / "cache").to_parquet(tmp_path / "b.parquet")
+    datasets.Dataset.from_json(str(tmp_path / "a.jsonl"), cache_dir=tmp_path / "cache").to_parquet(
+        tmp_path / "b.parquet"
+    )
     write_lines(tmp_path / "sharegpt.jsonl", map(as_sharegpt, records))
     shutil.copy(tmp_path / "a.parquet", tmp_path / "unnamed")
-    for name in ["array.json", "a.parquet", "b.parquet", "saved", "shards", "shards/*.parquet", "sharegpt.jsonl", "unnamed"]:
+    for name in [
+        "array.json",
+        "a.parquet",
+        "b.parquet",
+        "saved",
+        "shards",
+        "shards/*.parquet",
+        "sharegpt.jsonl",
+        "unnamed",
+    ]:
         assert prepared(tmp_path / name, tokenizer) == expected, name
 
     command = [LOCKSTEP, "prepare", "-", "--output", tmp_path / "piped", "--tokenizer", tokenizer]
@@ -174,7 +191,9 @@ def test_a_real_template(name, tmp_path):
         elif rendered_by(peer, record):
             assert_as_in_transformers(prepared(source, tokenizer), [record], peer)
         else:
-            assert re.search(r"a.jsonl:1: .*(rejects the conv|leaves out the tool calls)", refusal_of(source, tokenizer))
+            assert re.search(
+                r"a.jsonl:1: .*(rejects the conv|leaves out the tool calls)", refusal_of(source, tokenizer)
+            )
 
 
 @pytest.mark.parametrize("name", [SMOLLM3, OLMO2])

@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from peers import GPT2, OLMO2, PYTHIA, SMOLLM2, SMOLLM3, download
-
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 

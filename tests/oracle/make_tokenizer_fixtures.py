@@ -51,8 +51,8 @@ TEMPLATES = [
     "{{ '' | default('e', true) }}{{ (messages | rejectattr('role', 'eq', 'user') | first).content }}{{ 'a' \"b\" }}",
     "{{ x is iterable }}{{ 1 is sequence }}{{ tools is none }}{{ tools.a is defined }}{{ strftime is undefined }}"
     "{% generation %}{{ messages | last is mapping }}{% endgeneration %}",
-    "{% macro f(x, y='b') %}{{ x }}{{ y }}{% if x > 0 %}{{ f(x - 1, y=y ~ 'c') | upper }}{% endif %}{% endmacro %}{{ f(2) }}"
-    "{% set t %}a{{ 1 }}{% endset %}{{ t * 2 }}{% for i in [] %}x{% else %}none{% endfor %}",
+    "{% macro f(x, y='b') %}{{ x }}{{ y }}{% if x > 0 %}{{ f(x - 1, y=y ~ 'c') | upper }}{% endif %}"
+    "{% endmacro %}{{ f(2) }}{% set t %}a{{ 1 }}{% endset %}{{ t * 2 }}{% for i in [] %}x{% else %}none{% endfor %}",
     "{{ messages | tojson }}{{ {'é': [1, 2.50, none, true], 'a': {}} | tojson(indent=2, sort_keys=true) }}"
     "{{ '<é😀\\n' | tojson(ensure_ascii=true) }}{{ [1, {'a': 'it\\'s'}, none, 0.1, false] }}",
     "{{ 1 < 2 <= 2 }}{{ 3 > 2 > 2 }}{{ 0.99 }}{{ '12' | int + 1 }}{{ ' a  b '.split() }}{{ 'a b c'.split(' ', 1) }}",

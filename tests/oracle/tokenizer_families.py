@@ -11,7 +11,9 @@ LARGE_ONLY = ["gemma", "phi3", "phi4"]  # these have no fixture
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]UPPER[\p{Ll}\p{Lm}\p{Lo}\p{M}]LOWER(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+CASED = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]UPPER[\p{Ll}\p{Lm}\p{Lo}\p{M}]LOWER(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+)
 CASED_WORDS = "|".join(CASED.replace("UPPER", upper).replace("LOWER", lower) for upper, lower in ("*+", "+*"))
 CASED_WORDS += r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -58,7 +60,10 @@ def byte_level(family, texts, size):
     words = Regex(WORDS.replace("DIGITS", r"\p{N}{1,3}" if family == "llama3" else r"\p{N}"))
     split = pre_tokenizers.Split(Regex(CASED_WORDS), "removed", invert=True)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [split if family == "phi4" else pre_tokenizers.Split(words, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+        [
+            split if family == "phi4" else pre_tokenizers.Split(words, "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
     )
     tokenizer.decoder = decoders.ByteLevel()
     train(tokenizer, texts, size, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
@@ -109,7 +114,9 @@ def write_family(family, folder, texts, size):
     if family == "unusual":
         tokenizer, tokens = unusual(texts, size)
     else:
-        tokenizer, tokens = (with_byte_fallback if family in ("llama2", "mistral", "gemma", "phi3") else byte_level)(family, texts, size)
+        tokenizer, tokens = (with_byte_fallback if family in ("llama2", "mistral", "gemma", "phi3") else byte_level)(
+            family, texts, size
+        )
     described = json.loads(tokenizer.to_str())
     if family in ("llama2", "qwen2"):  # as older files have them
         described["model"]["merges"] = [" ".join(pair) for pair in described["model"]["merges"]]

@@ -69,7 +69,7 @@ TEST_F(Controls, OverlongExamplesAreDroppedCutOrRefused) {
 }
 
 TEST_F(Controls, EarlyStoppingCountsAcrossAResumeAndLeavesTheBest) {
-  folder.write("other.txt", std::string(200, 'Z'));
+  folder.write("other.txt", std::string(192, 'Z'));
   const std::string train = kTrain +
                             "data.valid=other.txt training.train_iters=50 training.eval_interval=2 "
                             "training.early_stopping_patience=3 ";
@@ -108,8 +108,14 @@ TEST_F(Controls, BitsPerByteCountTheBytesOfTheTargets) {
   }());
   succeed(kTrain + tokenizer + "&& " + kTrain + "run.dir=bytes");
   for (const auto& [run, bytes] : {std::pair("run", 4), {"bytes", 1}}) {
-    const nlohmann::json result = json_of(fmt::format("lockstep eval {} data.valid=cats.txt data.seq_length=13", run));
-    EXPECT_NEAR(result.at("bits_per_byte"), result.at("valid_loss").get<double>() / std::numbers::ln2 / bytes, 1e-9);
+    for (const int length : {13, 1000}) {  // the last sample is partial, or the only one
+      const nlohmann::json result =
+          json_of(fmt::format("lockstep eval {} data.valid=cats.txt data.seq_length={}", run, length));
+      const double targets = 800.0 / bytes;  // all tokens but the first, and the end of the document
+      EXPECT_EQ(result.at("targets"), targets);
+      EXPECT_NEAR(result.at("bits_per_byte"),
+                  result.at("valid_loss").get<double>() * targets / std::numbers::ln2 / (800 - bytes), 1e-9);
+    }
   }
 }
 

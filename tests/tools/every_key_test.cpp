@@ -157,7 +157,8 @@ std::vector<Change> changes_for_families() {
   const std::string window = "model.sliding_window=3";
   const std::string scaled = large + " model.rope_scaling_factor=4 model.rope_original_length=";
   const std::string yarn = scaled + "2000 model.rope_type=yarn";
-  const std::string longrope = " model.rope_type=longrope model.kv_channels=4 model.rope_short_factor=1,2 model.rope_long_factor=1,2";
+  const std::string longrope =
+      " model.rope_type=longrope model.kv_channels=4 model.rope_short_factor=1,2 model.rope_long_factor=1,2";
   return {
       {"model.geglu=true", trains_differently},
       {"model.exact_gelu=true", trains_differently, large + " model.swiglu=false"},
@@ -203,13 +204,15 @@ std::vector<Change> changes_for_fine_tuning() {
       {"lora.modules_to_save=lm_head", trains_differently, lora},
       {tokenizer, trains_differently},
       {"data.add_tokens=quick", trains_differently, tokenizer},
-      {"data.columns=b=text", trains_differently, "data.train=two.jsonl"},
+      {"data.columns='{b: text, c: input}'", trains_differently, "data.train=two.jsonl"},
       {"data.roles=user=system", trains_differently, chats},
       {"data.overlong=truncate", trains_differently, chats},
-      {"training.train_epochs=3", shows("finished 1 step"), chats + " training.train_iters=null training.train_epochs=9"},
+      {"training.train_epochs=3", shows("finished 1 step"),
+       chats + " training.train_iters=null training.train_epochs=9"},
       {"training.train_samples=5", shows("finished 2 steps"), "training.train_iters=null training.train_samples=1"},
       {"training.train_tokens=65", shows("finished 2 steps"), "training.train_iters=null training.train_tokens=1"},
-      {"training.early_stopping_patience=1", shows("has not fallen below"), "data.split=9,1 training.eval_interval=1 optimizer.lr=0"},
+      {"training.early_stopping_patience=1", shows("has not fallen below"),
+       "data.split=9,1 training.eval_interval=1 optimizer.lr=0"},
       {"optimizer.lr_warmup_fraction=0.5", changes("lr")},
   };
 }

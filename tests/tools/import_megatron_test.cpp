@@ -31,6 +31,19 @@ torchrun --nproc_per_node 8 pretrain_gpt.py "${MODEL[@]}" $DATA --tensor-model-p
   expect_refusal("lockstep import-megatron text.txt", "none of Megatron-LM's flags");
 }
 
+TEST_F(ProgramTest, ImportMegatronFollowsChainsRedirectionsAndQuotedFlags) {
+  folder.write("launch.sh", R"sh(LR=1e-4 SEED=1 LAYERS=2
+[ "$BIG" ] && LR=9e-4
+true || { echo; SEED=2; }
+ARGS=("--num-layers $LAYERS" '--hidden-size 8')
+cd /somewhere && python pretrain_gpt.py ${ARGS[@]} --lr $LR --seed $SEED --data-path a_b 2>&1 >log --save run 2> err | tee x
+)sh");
+  const Outcome imported = succeed("lockstep import-megatron launch.sh");
+  for (const char* line : {"num_layers: 2\n", "hidden_size: 8\n", "train: \"a_b\"\n", "dir: \"run\"\n"})
+    EXPECT_TRUE(contains(imported.out, line));
+  for (const char* left : {"--lr 9e-4: a branch", "--seed 2: a branch"}) EXPECT_TRUE(contains(imported.err, left));
+}
+
 TEST_F(ProgramTest, AMegatronFlagGetsItsKeyAsTheHint) {
   for (const char* given : {"parallel.tensor_model_parallel_size=2", "tensor-model-parallel-size=2",
                             "--tensor-model-parallel-size 2", "--tensor-model-parallel-size=2"})

@@ -1,8 +1,8 @@
 // Models and layouts drawn from everything that there is, on up to 16 ranks, against one rank.
 // LOCKSTEP_DRAWS and LOCKSTEP_FIRST_DRAW choose which; tools/dev/layout-soak sets them.
 #include <algorithm>
-#include <random>
 #include <array>
+#include <random>
 
 #include "core/error.h"
 #include "core/system/host.h"
@@ -64,14 +64,16 @@ Overrides draw_model(Dice& dice) {
   if (model.back().ends_with("3")) model.push_back(dice.set("model.window_attn_skip_freq", {"null", "2"}));
   model.push_back(dice.set("model.padding_idx", {"-1", "3"}));
   if (dice.below(2) == 0)
-    model.push_back(dice.set(std::array{"model.squared_relu", "model.geglu", "model.exact_gelu"}[dice.below(3)], {"true"}));
+    model.push_back(
+        dice.set(std::array{"model.squared_relu", "model.geglu", "model.exact_gelu"}[dice.below(3)], {"true"}));
   if (dice.below(2) == 0) {
     model = model + Overrides{dice.set("model.norm_placement", {"pre", "post", "both"}),
                               dice.flag("model.parallel_residual"), dice.flag("model.layernorm_zero_centered_gamma"),
                               dice.set("model.attn_logit_softcapping", {"0", "0.5"}),
                               dice.set("model.final_logit_softcapping", {"0", "0.5"})};
     if (!is_gpt2)
-      model = model + Overrides{dice.set("model.no_rope_freq", {"null", "2"}), dice.set("model.rotary_base_local", {"null", "10"})};
+      model = model + Overrides{dice.set("model.no_rope_freq", {"null", "2"}),
+                                dice.set("model.rotary_base_local", {"null", "10"})};
   }
   if (dice.below(3) == 0) {
     model = model + Overrides{"model.embedding_multiplier=3", "model.residual_multiplier=0.4",
@@ -80,10 +82,11 @@ Overrides draw_model(Dice& dice) {
   if (dice.below(3) > 0) return model;
   // The last two leave most stages with nothing to train.
   const char* one = is_gpt2 ? "0.attn.c_attn,0.mlp.c_proj" : "0.self_attn.v_proj,0.mlp.down_proj";
-  
+
   model = model + Overrides{dice.set("lora.rank", {"1", "3"}), dice.set("lora.alpha", {"null", "5"}),
                             dice.set("lora.dropout", {"0", "0.2"}),
-                            dice.set("lora.targets", {"all-linear", "all-linear,lm_head", "lm_head", one, is_gpt2 ? "wte,c_attn" : "embed_tokens,v_proj"})};
+                            dice.set("lora.targets", {"all-linear", "all-linear,lm_head", "lm_head", one,
+                                                      is_gpt2 ? "wte,c_attn" : "embed_tokens,v_proj"})};
   if (model.back().ends_with("all-linear"))
     model.push_back(dice.set("lora.modules_to_save", {"null", "lm_head", is_gpt2 ? "wte,ln_f" : "embed_tokens,norm"}));
   return model;

@@ -3,10 +3,10 @@
 
     tools/bench/prepare.py [--tokenizers FOLDER_OR_HUB_ID ...] [--megabytes 30] [--rounds 3]
 
-Run it with a Python that has tokenizers, pyarrow and huggingface_hub, on a machine that is doing nothing else. Both use every
-core. Ours is the whole command, from loading the tokenizer to files on disk; theirs is the call alone, on texts in
-memory. The status is 1 if ours is not twice as fast, or needs a tenth more memory for ten times the input; or if
-it reads Parquet, in one row group, at less than 80% of its rate from JSONL.
+Run it with a Python that has tokenizers, pyarrow and huggingface_hub, on a machine that is doing nothing else. Both
+use every core. Ours is the whole command, from loading the tokenizer to files on disk; theirs is the call alone, on
+texts in memory. The status is 1 if ours is not twice as fast, or needs a tenth more memory for ten times the input; or
+if it reads Parquet, in one row group, at less than 80% of its rate from JSONL.
 """
 
 import argparse
@@ -100,7 +100,9 @@ def main() -> int:
         met = [compare(tokenizer, documents, folder, args) for tokenizer in args.tokenizers]
         for stem, texts in (("once", documents), ("tenfold", documents * 10)):
             table = pyarrow.table({"text": texts})
-            pyarrow.parquet.write_table(table, folder / f"{stem}.parquet", row_group_size=len(texts), use_dictionary=False)
+            pyarrow.parquet.write_table(
+                table, folder / f"{stem}.parquet", row_group_size=len(texts), use_dictionary=False
+            )
         print("\n| tokenizer | rate from Parquet / from JSONL | MiB | at 10× |\n| --- | --- | --- | --- |")
         met += [compare_parquet(tokenizer, folder, args) for tokenizer in args.tokenizers]
     return 0 if all(met) else 1

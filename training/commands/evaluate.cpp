@@ -42,11 +42,14 @@ Config config_of_subject(const StoredModel& model, const EvaluationRequest& requ
   if (!model.checkpoint)
     all = {"model.init_from=" + request.subject,
            fmt::format("data.seq_length={}", std::min(model.context_length(), kUsualLength))};
-  if (!override_of(request.overrides, "data.valid").empty())
+  const bool has_other_data = !override_of(request.overrides, "data.valid").empty();
+  if (has_other_data)
     all.insert(all.end(), {"data.train=null", "data.split=null", "training.global_batch_size=null",
                            "training.eval_iters=2147483647"});
   all.insert(all.end(), request.overrides.begin(), request.overrides.end());
-  return model.checkpoint ? saved_config(*model.checkpoint, all) : parse_config("", request.subject, all);
+  Config config = model.checkpoint ? saved_config(*model.checkpoint, all) : parse_config("", request.subject, all);
+  config.data.scores_the_tail = has_other_data;
+  return config;
 }
 
 /// The bytes of each id's text. A special token has none.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "core/io/model_folder.h"
@@ -38,11 +39,12 @@ hugging_face::SpecialTokens special_tokens_of(const StoredModel& model) {
           stop_ids_of(model.originals, tokenizer, model.config())};
 }
 
-void write_model(const fs::path& folder, const StoredModel& model, const hugging_face::WeightFormat& format) {
+void write_model(const fs::path& folder, const StoredModel& model, const hugging_face::WeightFormat& format, Log& log) {
   ModelSpec spec = model.config().model;
   const std::string original = original_file(model.originals, "config.json");
   spec.max_position_embeddings = model.context_length();
-  spec.family = hugging_face::family_to_export(spec, original);
+  const std::string own = std::exchange(spec.family, hugging_face::family_to_export(spec, original));
+  if (spec.family != own) log.info("the export's model_type is {}, which can express this model's keys", spec.family);
   write_file_atomically(folder / "config.json",
                         hugging_face::write_config(spec, format.dtype, original, special_tokens_of(model)));
   hugging_face::write_weights(folder, spec, *model.weights, format);
@@ -126,7 +128,7 @@ void export_model(const ExportRequest& request, World& world, Log& log) {
     write_adapter(staging.path(), *model.checkpoint, request, world, log);
     warn_of_new_stop_ids(model, request.output, log);
   } else {
-    write_model(staging.path(), model, request.format);
+    write_model(staging.path(), model, request.format, log);
   }
   const int64_t bytes = staging.publish(is_adapter ? "adapter_config.json" : "config.json");
   log.info("exported {} to {}: {} in {}, {}", model.folder.string(), request.output.string(),

@@ -75,6 +75,8 @@ struct DataConfig {
   bool eod_mask_loss = false;
   bool has_examples = false;  ///< the data has fine-tuning examples; not a key, but set when the data is opened
 
+  bool scores_the_tail = false;  ///< validation pads a text's last sample; not a key, but set by `eval`
+
   bool has_validation() const { return !valid.empty() || !split.empty(); }
 };
 

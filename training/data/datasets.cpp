@@ -55,9 +55,10 @@ void make_samples(Dataset& set, const Config& config, bool trains, Log& log) {
   const RandomKey order = trains ? random_key(config, "data") : RandomKey().fold("validation");
   if (set.corpus->has_responses()) {
     set.samples = pack_examples(set, config, key, trains, order, log);
-  } else if (set.id.tokens.size() > length) {
+  } else if (const bool pads = !trains && config.data.scores_the_tail; set.id.tokens.size() > (pads ? 1 : length)) {
     set.samples =
-        std::make_unique<Sampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length, config.model.vocab_size, order);
+        std::make_unique<Sampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length, config.model.vocab_size, order,
+                                  pads ? Sampler::Tail::padded : Sampler::Tail::dropped);
   } else {
     config.reject(key, fmt::format("gives {} of {} for {}, but one sample takes {} (data.seq_length + 1)",
                                    count_of(set.id.tokens.size(), "token"), set.id.name, use, length + 1));

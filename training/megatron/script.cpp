@@ -113,20 +113,36 @@ class ScriptReader {
     }
   }
 
+  /// Skips such as `2>&1` and `> log.txt`.
+  bool skip_redirection() {
+    const size_t sign = rest_.find_first_not_of("0123456789&");
+    if (sign == std::string_view::npos || (rest_[sign] != '<' && rest_[sign] != '>')) return false;
+    take(rest_.find_first_not_of("<>&", sign));
+    skip_blanks(false);
+    read_word();
+    return true;
+  }
+
   void read_command() {
     Words command;
-    for (skip_blanks(false); !sees_any("\n;&|()<>"); skip_blanks(false)) {
+    bool has_assigned = false;
+    for (skip_blanks(false); !sees_any("\n;&|()") || rest_.starts_with("&>"); skip_blanks(false)) {
+      if (skip_redirection()) continue;
       const size_t name = name_length(rest_);
       if (command.empty() && name > 0 &&
           (rest_.substr(name).starts_with('=') || rest_.substr(name).starts_with("+="))) {
         read_assignment(std::string(take(name)));
+        has_assigned = true;
         continue;
       }
       const Words words = read_word();
       if (!command.empty() || words.size() != 1 || !is_keyword(words[0].text))
         command.insert(command.end(), words.begin(), words.end());
     }
-    take(1);
+    const bool goes_on = command.empty() && rest_.starts_with('\n') && is_chained_ && !has_assigned;
+    is_chained_ = accept("&&") || accept("||");
+    if (!is_chained_) take(1);
+    is_chained_ = is_chained_ || goes_on;
     // What a script only prints or tests is no flag of the trainer's.
     if (command.empty() || command[0].text == "echo" || command[0].text == "printf" || command[0].text.starts_with('['))
       return;
@@ -138,6 +154,8 @@ class ScriptReader {
   /// Whether a command's first word only leads up to the command. It also follows the nesting of branches.
   bool is_keyword(const std::string& word) {
     if (word == "if" || word == "case") ++branches_;
+    if (word == "{") groups_.push_back(is_chained_);
+    if (word == "}" && !groups_.empty()) groups_.pop_back();
     if (word == "fi" || word == "esac") branches_ = std::max(branches_ - 1, 0);
     return word == "if" || word == "then" || word == "elif" || word == "else" || word == "do" || word == "{" ||
            word == "export" || word == "local" || word == "readonly" || word == "declare" || word == "-a";
@@ -149,18 +167,21 @@ class ScriptReader {
     Words value;
     if (accept("(")) {
       for (skip_blanks(true); !rest_.empty() && !accept(")"); skip_blanks(true)) {
-        const Words words = sees_any(";&|(<>") ? Words{{std::string(take(1))}} : read_word();
+        const Words words = sees_any(";&|(<>")
+                                ? Words{{std::string(take(1))}}
+                                : read_word(rest_.substr(1).starts_with("--"));  // "--flag value" is two words
         value.insert(value.end(), words.begin(), words.end());
       }
     } else {
       value = read_word(true);
     }
+    const bool is_in_a_branch = branches_ > 0 || is_chained_ || std::ranges::count(groups_, true) > 0;
     Words& stored = variables_[name];
     for (ScriptWord& word : value) {
       // A branch that adds flags keeps the earlier ones as they were. One that sets a value makes it unknown.
       const bool is_old = std::ranges::any_of(
           stored, [&](const ScriptWord& old) { return old.text == word.text && !old.is_conditional; });
-      word.is_conditional = word.is_conditional || (branches_ > 0 && (appends || !is_old));
+      word.is_conditional = word.is_conditional || (is_in_a_branch && (appends || !is_old));
     }
     if (!appends) stored.clear();
     stored.insert(stored.end(), value.begin(), value.end());
@@ -262,7 +283,9 @@ class ScriptReader {
   std::map<std::string, Words, std::less<>> variables_;
   Words commands_;
   int branches_ = 0;
-  int defaults_ = 0;  ///< those filled in so far, which may lie within one another
+  bool is_chained_ = false;   ///< the command follows `&&` or `||`
+  std::vector<bool> groups_;  ///< the same for each `{` that is open
+  int defaults_ = 0;          ///< those filled in so far, which may lie within one another
   size_t bytes_ = 0;
 };
 

@@ -10,7 +10,7 @@ namespace lockstep {
 struct ScriptWord {
   std::string text;
   bool is_known = true;         ///< false: only running the script would tell, and `text` is as it was written
-  bool is_conditional = false;  ///< it stands in an `if` or a `case`
+  bool is_conditional = false;  ///< it stands in an `if` or a `case`, or is assigned after `&&` or `||`
 };
 
 /// Reads a shell script without running any of it, and returns the words of its commands, each command ending with a

@@ -102,8 +102,11 @@ struct Reference {
 };
 
 TEST_P(OpTest, DecodeAttentionIsTheLastRowOfAttention) {
-  for (const Case& c : std::vector<Case>{
-           {1, 1, 2, 2, 3, {}}, {1, 37, 6, 2, 20, {}}, {1, 300, 2, 1, 64, {}}, {1, 20, 2, 1, 8, {}, 0, 0, 0.125F}, {1, 70, 2, 1, 8, {}, 0, 0, 0.5F, 1.5F}}) {
+  for (const Case& c : std::vector<Case>{{1, 1, 2, 2, 3, {}},
+                                         {1, 37, 6, 2, 20, {}},
+                                         {1, 300, 2, 1, 64, {}},
+                                         {1, 20, 2, 1, 8, {}, 0, 0, 0.125F},
+                                         {1, 70, 2, 1, 8, {}, 0, 0, 0.5F, 1.5F}}) {
     const Matrix q = random(c.length, c.heads * c.head_size);
     const Matrix k = random(c.length, c.kv_heads * c.head_size);
     const Matrix v = random(k.rows, k.cols);
@@ -151,7 +154,7 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
       {1, 192, 2, 1, 128, {5, 6, 7, 8, 9, 128}},
       {2, 200, 2, 1, 16, {90}, 0, 70},
       {1, 130, 1, 1, 8, {}, 0, 3},
-      {1, 128, 2, 1, 64, {}, 0, 0, 1.0F / 64},     // Granite's factor on the scores
+      {1, 128, 2, 1, 64, {}, 0, 0, 1.0F / 64},  // Granite's factor on the scores
       {1, 128, 2, 1, 64, {}, 0, 40, 0.25F, 2},  // Gemma 2's cap
       {2, 75, 2, 2, 12, {30}, 0.2F, 0, 0, 1.5F},
       {1, 600, 7, 1, 8, {2, 131, 260, 389, 500}},  // its documents take a shorter graph of cuDNN than the sequence
@@ -179,7 +182,9 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
                                  5,
                                  c.document_starts.empty() ? Tensor() : put(c.boundaries()),
                                  c.window,
-                                 c.longest_document(), c.multiplier, c.soft_cap};
+                                 c.longest_document(),
+                                 c.multiplier,
+                                 c.soft_cap};
     const ops::AttentionBackward backward{forward, put(d_out), output(q.rows, q.cols, dtype(), 8),
                                           output(k.rows, k.cols, dtype(), 8), output(k.rows, k.cols, dtype(), 8)};
     run(forward);
@@ -276,7 +281,8 @@ TEST_P(OpTest, RotaryTurnsPairsAndItsInverseTurnsBack) {
           const int64_t pair = c % head_size;
           if (pair >= rotating / 2) continue;
           const double angle = positions[t] * std::pow(500, -2.0 * static_cast<double>(pair) / rotating);
-          const auto turned = std::complex(x(t, c), x(t, c + rotating / 2)) * std::polar(1.25, inverse ? -angle : angle);
+          const auto turned =
+              std::complex(x(t, c), x(t, c + rotating / 2)) * std::polar(1.25, inverse ? -angle : angle);
           expected(t, c) = turned.real();
           expected(t, c + rotating / 2) = turned.imag();
         }

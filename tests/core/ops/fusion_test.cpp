@@ -8,7 +8,8 @@ namespace {
 /// With a pack, a tile and a band of tiles cut short.
 constexpr std::pair<int64_t, int64_t> kFusedShapes[] = {{1, 5}, {37, 48}, {70, 531}};
 constexpr ops::ActivationKind kActivations[] = {ops::ActivationKind::gelu, ops::ActivationKind::swiglu,
-                                                ops::ActivationKind::squared_relu, ops::ActivationKind::geglu, ops::ActivationKind::exact_gelu};
+                                                ops::ActivationKind::squared_relu, ops::ActivationKind::geglu,
+                                                ops::ActivationKind::exact_gelu};
 
 class FusionTest : public OpTest {
  protected:

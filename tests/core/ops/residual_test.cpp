@@ -97,8 +97,8 @@ TEST_P(OpTest, NormForwardAndBackward) {
           dot += d_out(r, c) * (gain(0, c) + offset) * normal;
         }
         for (int64_t c = 0; c < cols; ++c) {
-          d_x(r, c) +=
-              scale * (d_out(r, c) * (gain(0, c) + offset) - (sum + dot * (x(r, c) - mean) * scale) / static_cast<double>(cols));
+          d_x(r, c) += scale * (d_out(r, c) * (gain(0, c) + offset) -
+                                (sum + dot * (x(r, c) - mean) * scale) / static_cast<double>(cols));
         }
       }
 
@@ -108,7 +108,10 @@ TEST_P(OpTest, NormForwardAndBackward) {
                               put(gain),
                               has_bias ? put(bias) : Tensor(),
                               output(rows, cols),
-                              output(rows, 2, DType::fp32), 1e-3F, {}, offset};
+                              output(rows, 2, DType::fp32),
+                              1e-3F,
+                              {},
+                              offset};
       run(forward);
       EXPECT_TRUE(within(get(forward.out), out, tolerance()));
 
@@ -121,14 +124,17 @@ TEST_P(OpTest, NormForwardAndBackward) {
                                        has_bias ? put(d_residual) : Tensor(),
                                        d,
                                        put(gain, DType::fp32),
-                                       has_bias ? put(bias, DType::fp32) : Tensor(), {}, offset};
+                                       has_bias ? put(bias, DType::fp32) : Tensor(),
+                                       {},
+                                       offset};
       run(backward);
       EXPECT_TRUE(within(get(d), d_x, tolerance()));
       EXPECT_TRUE(within(get(backward.d_gain), d_gain, tolerance(DType::fp32)));
       EXPECT_TRUE(!has_bias || within(get(backward.d_bias), d_bias, tolerance(DType::fp32)));
 
       const Tensor frozen = put(d_out);
-      run(ops::NormBackward{kind, forward.x, forward.stats, forward.gain, frozen, backward.d_residual, frozen, {}, {}, {}, offset});
+      run(ops::NormBackward{
+          kind, forward.x, forward.stats, forward.gain, frozen, backward.d_residual, frozen, {}, {}, {}, offset});
       EXPECT_EQ(get(frozen), get(d));
     }
   }
@@ -190,7 +196,9 @@ TEST_P(OpTest, LayerNormSurvivesALargeMean) {
 
 TEST_P(OpTest, ActivationsForwardAndBackward) {
   for (const auto& [kind, curve] : {std::pair(ops::ActivationKind::gelu, &reference_gelu),
-                                    {ops::ActivationKind::swiglu, &reference_silu},{ops::ActivationKind::geglu, &reference_gelu},{ops::ActivationKind::exact_gelu, &reference_exact_gelu},
+                                    {ops::ActivationKind::swiglu, &reference_silu},
+                                    {ops::ActivationKind::geglu, &reference_gelu},
+                                    {ops::ActivationKind::exact_gelu, &reference_exact_gelu},
                                     {ops::ActivationKind::squared_relu, &reference_squared_relu}}) {
     for (const auto& [rows, cols] : kShapes) {
       const bool gated = kind == ops::ActivationKind::swiglu || kind == ops::ActivationKind::geglu;
