@@ -7,6 +7,7 @@
 #include "parallel/timeline.h"
 
 #include <algorithm>
+#include <list>
 
 namespace lockstep {
 namespace {
@@ -18,11 +19,11 @@ MatrixShape shape_of(const ParameterSpec& matrix) {
 /// Adds the table's parameters to `inventory`. `layer_of_unit` gives the layer index of each unit that is a transformer
 /// layer.
 void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& layer_of_unit, Inventory& inventory) {
-  std::vector<Parameter> all = context.table.frozen_parameters();
+  std::list<Parameter> all(context.table.frozen_parameters().begin(), context.table.frozen_parameters().end());
   all.insert(all.end(), context.table.parameters().begin(), context.table.parameters().end());
   for (const Parameter& parameter : all) inventory.parameters.emplace_back(parameter.spec).copies = {};
 
-  std::ranges::stable_sort(all, {}, [](const Parameter& parameter) { return parameter.slot.unit; });
+  all.sort([](const Parameter& a, const Parameter& b) { return a.slot.unit < b.slot.unit; });  // stable
   for (const auto& [spec, slot] : all) {
     const bool is_adapter = is_lora_factor(spec.name);
     const bool is_table = spec.role == ParameterRole::embedding;

@@ -19,8 +19,8 @@ struct TileProduct {
   using Sums = BlockSums<T, kThreads, kRows, kCols>;
   static constexpr int64_t kOperandBytes = 2 * (A::kTileElements + B::kTileElements) * int64_t{sizeof(T)};
 
-  typename A::Source a;
-  typename B::Source b;
+  A::Source a;
+  B::Source b;
   int depth;
 
   explicit TileProduct(const ops::Matmul& op)
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(Product::kThreads, 2) ordered_gemm(Product pro
 template <class Product>
 __global__ void __launch_bounds__(Product::kThreads, 1)
     fixed_point_gemm(Product product, ops::Leaves leaves, int64_t shares, FixedPointSums out) {
-  using Sums = typename Product::Sums;
+  using Sums = Product::Sums;
   const Division place = divide(blockIdx.x, product.tiles());
   const auto corner = product.corner_of(place.remainder);
   Sums sums(product.a.side - corner.row, product.b.side - corner.col);

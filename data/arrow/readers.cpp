@@ -35,7 +35,8 @@ class BatchReader : public TableReader {
   int64_t read(std::string& lines) final {
     while (!batch_ || row_ == batch_->num_rows()) {
       batch_.reset();
-      if (!(batch_ = next_batch())) return 0;
+      batch_ = next_batch();
+      if (!batch_) return 0;
       check(batch_->ValidateFull());  // a damaged file's offsets may point anywhere
       row_ = 0;
     }

@@ -1,6 +1,7 @@
 // Jinja's filters, as declared in data/chat/operations.h.
 #include <charconv>
 #include <cmath>
+#include <list>
 #include <set>
 
 #include "core/error.h"
@@ -60,9 +61,9 @@ Value sort_key(const Value& item, const Value& attribute, const Value& is_case_s
 }
 
 Value sorted(const List& items, const Value& attribute, const Value& is_case_sensitive, const Value& is_reversed) {
-  std::vector<std::pair<Value, Value>> keyed;
+  std::list<std::pair<Value, Value>> keyed;  // its sort is stable
   for (const Value& item : items) keyed.emplace_back(sort_key(item, attribute, is_case_sensitive), item);
-  std::ranges::stable_sort(keyed, [&](const auto& a, const auto& b) {
+  keyed.sort([&](const auto& a, const auto& b) {
     return is_reversed.is_true() ? is_less(b.first, a.first) : is_less(a.first, b.first);
   });
   List result;

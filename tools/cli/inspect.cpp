@@ -112,10 +112,10 @@ Json describe_checkpoints(const fs::path& path, World& world, Log& log, bool& is
     if (facts.is_null()) {
       facts = describe_checkpoint(folder, verdict);
     } else {
-      const std::string digest = verdict.damage ? "" : verdict.checkpoint->manifest().digest;
       facts["older"].push_back(fmt::format("{}: {}", folder.string(), integrity_of(verdict)));
-      if (!digest.empty())
-        facts["older_digest"].push_back(fmt::format("step {}: {}", verdict.checkpoint->step(), digest));
+      const std::optional<Checkpoint>& older = verdict.checkpoint;
+      if (older && !verdict.damage && !older->manifest().digest.empty())
+        facts["older_digest"].push_back(fmt::format("step {}: {}", older->step(), older->manifest().digest));
     }
   }
   if (facts.is_null() && !is_missing(path)) return describe_checkpoints(path, world, log, is_whole);

@@ -63,6 +63,7 @@ ramps_and_a_resume() {
 
 # One rank against four, and a replay on a third layout. The ranks share GPUs if they must.
 bitwise_layouts() {
+  # shellcheck disable=SC2034 # gpu_job reads attention_path
   local attention_path='the (SLOW )?portable' mode=(run.bitwise=true run.share_gpus=true)
   train_text cuda bitwise "${mode[@]}"
   ranks=4 train_text cuda bitwise-split "${mode[@]}" parallel.{tensor=2,sequence_parallel=true,zero_stage=2}

@@ -20,7 +20,7 @@ void Config::reject(std::string_view key, const std::string& problem) const {
 
 Precision automatic_precision(const Config& config, bool has_bf16) {
   // A bitwise run must not train differently on a CPU that happens to have other instructions.
-  return has_bf16 && !(config.run.bitwise && config.run.device == Device::cpu) ? Precision::bf16 : Precision::fp32;
+  return has_bf16 && (!config.run.bitwise || config.run.device != Device::cpu) ? Precision::bf16 : Precision::fp32;
 }
 
 DType working_dtype(const Config& config) {

@@ -212,7 +212,8 @@ class ScriptReader {
   }
 
   void add_text(Growing& word, std::string_view text, bool splits) {
-    if ((bytes_ += text.size() + 1) > kMostScriptBytes)
+    bytes_ += text.size() + 1;
+    if (bytes_ > kMostScriptBytes)
       refuse("the script is limited to {} MiB, with its variables filled in", kMostScriptBytes / kMiB);
     for (const char letter : text) {
       if (splits && std::isspace(static_cast<unsigned char>(letter)) != 0) {
