@@ -122,13 +122,17 @@ TEST_F(GpuMachine, TimesAreTheDevicesAndARecordingAddsNoWaitToAStep) {
     EXPECT_EQ(machine().host_waits, 1);
 
     // This device starts only when the host waits, so the host's clock would put every pass before that.
-    std::map<std::string_view, int> spans;
+    int collectives = 0;
+    double seconds = 0;
     for (const Span& span : timeline.stop_recording()) {
       EXPECT_TRUE(span.phase != Phase::backward || span.begin > all_queued);
-      spans[timeline.track_name(span.track)] += span.end > span.begin ? 1 : 0;
+      if (timeline.track_name(span.track) != "tensor") continue;
+      ++collectives;
+      seconds += span.end - span.begin;
     }
+    EXPECT_GE(collectives, 2 * 4);
     // On the rank that joins it last, a collective can be shorter than the error between two streams' clocks.
-    EXPECT_GE(std::ranges::max(all_gather_values(world, spans["tensor"])), 2 * 4);
+    EXPECT_GT(std::ranges::max(all_gather_values(world, seconds)), 0);
     EXPECT_GT(timeline.totals()[static_cast<size_t>(Phase::backward)], 0);
   });
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <sstream>
 
 #include "core/error.h"
 #include "core/system/host.h"
@@ -102,18 +101,6 @@ Field scalar(std::string type, std::string json_schema, T& member, Convert conve
     return value.has_value();
   };
   return {std::move(type), std::move(json_schema), read, std::move(write)};
-}
-
-/// A command line's `a=b`, or its `{a: b, c: d}`, as texts of the first form.
-std::vector<std::string> entries_in(const std::string& text) {
-  if (!text.starts_with('{') || !text.ends_with('}')) return {text};
-  std::vector<std::string> entries;
-  std::istringstream list(text.substr(1, text.size() - 2));
-  for (std::string entry; std::getline(list >> std::ws, entry, ',');) {
-    const size_t colon = entry.find(": ");
-    entries.push_back(colon == std::string::npos ? entry : entry.replace(colon, 2, "="));
-  }
-  return entries;
 }
 
 }  // namespace
@@ -235,7 +222,7 @@ Field two_weights(std::vector<double>& member) {
 Field renames(Renames& member, const std::string& example) {
   const auto read = [&member](const RawValue& raw) {
     member.clear();
-    for (const std::string& item : raw.kind == Kind::scalar ? entries_in(raw.text) : raw.items) {
+    for (const std::string& item : raw.kind == Kind::scalar ? std::vector{raw.text} : raw.items) {
       const size_t equals = item.rfind('=');
       if (equals == 0 || equals == std::string::npos ||
           !member.emplace(item.substr(0, equals), item.substr(equals + 1)).second)

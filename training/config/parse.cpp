@@ -102,7 +102,7 @@ class Parser {
     if (text == "null") {
       value = {};
     } else if (text.starts_with('[') ? !key.field.is_text || key.field.may_be_a_list
-                                     : !key.field.is_text && text.find(',') != std::string::npos) {
+                                     : !key.field.is_text && text.find_first_of(",{") != std::string::npos) {
       value = override_list(name, text);
     }
     entries_[std::string(key.name)] = {value, "command line"};
@@ -141,12 +141,12 @@ class Parser {
     }
   }
 
-  /// Parses an override as a YAML list. The brackets are optional, because a shell would expand them. A text that is
-  /// not a valid list is returned as a scalar, since it may be a path.
+  /// Parses an override as a YAML list or mapping. A list's brackets are optional, because a shell would expand them.
+  /// A text that is neither is returned as a scalar, since it may be a path.
   static RawValue override_list(const std::string& name, const std::string& text) {
     try {
       const std::vector<YamlNode::Pointer> documents =
-          read_yaml(text.starts_with('[') ? text : "[" + text + "]", "command line: " + name);
+          read_yaml(text.starts_with('[') || text.starts_with('{') ? text : "[" + text + "]", "command line: " + name);
       if (documents.size() != 1) return {Kind::scalar, text};
       RawValue list = raw_value(*documents[0]);
       list.text = "'" + text + "'";
