@@ -22,6 +22,10 @@ struct Batch {
   /// If attention resets between documents: the token at which each document starts, and then size(). Otherwise empty.
   std::vector<int32_t> document_starts;
 
+  /// Each sample's tokens without the padding after them; 0 for a dummy. If this is empty, no sample has padding.
+  std::vector<int32_t> lengths;
+
+  int64_t length_of(int64_t sample) const { return lengths.empty() ? seq_length : lengths[sample]; }
   int64_t size() const { return sequences * seq_length; }
   /// The length of the longest document, in tokens; 0 if attention does not reset.
   int64_t longest_document() const {

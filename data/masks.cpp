@@ -28,12 +28,14 @@ void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<cons
     }
     if (ends_document) document_start = i + 1;
   }
+  batch.lengths.push_back(static_cast<int32_t>(is_packed ? example_ends.back() : batch.seq_length));
   ++batch.sequences;
 }
 
 void append_dummy(Batch& batch, const MaskOptions& options) {
   append_sample(batch, std::vector<int32_t>(batch.seq_length), std::vector(batch.seq_length, Batch::kNoTarget),
                 options);
+  batch.lengths.back() = 0;
 }
 
 int64_t count_targets(const Batch& batch) {

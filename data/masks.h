@@ -22,7 +22,8 @@ struct MaskOptions {
 };
 
 /// Appends a sample to the batch; `tokens` and `labels` are both [seq_length]. A label of Batch::kNoTarget stays
-/// masked. If `example_ends` is not empty, position ids and attention restart at those offsets, and only there.
+/// masked. If `example_ends` is not empty, position ids and attention restart at those offsets, and only there,
+/// and what follows the last is padding.
 void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<const int32_t> labels,
                    const MaskOptions& options, std::span<const int64_t> example_ends = {});
 

@@ -14,6 +14,7 @@
 // The residual, which goes from layer to layer and between pipeline stages, is [tokens / sp, hidden].
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -66,6 +67,9 @@ struct ModelContext {
     return spec.lora && !is_module_to_save(spec, module) ? ParameterGroup::frozen : ParameterGroup::trained;
   }
   float init_std() const { return static_cast<float>(spec.init_method_std); }
+  /// For a projection into the residual. 2 × num_layers of them add up there, and this keeps the sum's variance
+  /// independent of the depth.
+  float residual_init_std() const { return init_std() / std::sqrt(static_cast<float>(2 * spec.num_layers)); }
   /// For a parameter that is replicated on the tensor ranks and acts on the residual, such as a norm's gain. With
   /// sequence parallelism each rank sees only some tokens, so the gradient is all-reduced over the tensor group.
   Copies on_the_residual() const { return {groups.tensor.get(), sequence_parallel}; }

@@ -58,23 +58,38 @@ class MergedWeights : public WeightSource {
     const auto module = adapted_.find(tensor);
     if (module == adapted_.end() || values.empty()) return values;
 
-    // W [rows, cols] += scale × B [rows, r] × A [r, cols], or for the embedding scale × A [rows, r] × Bᵀ.
+    if (!is_of_routed_experts(tensor)) return merged(values, module->second, rows, cols, 0);
+    const int64_t outputs = shapes_.at(tensor).front() / spec_.moe.num_experts;
+    for (int64_t expert = rows.begin / outputs; expert * outputs < rows.end; ++expert) {
+      const Range own = rows.overlap({expert * outputs, (expert + 1) * outputs});
+      const std::span part =
+          std::span(values).subspan((own.begin - rows.begin) * cols.size(), own.size() * cols.size());
+      std::ranges::copy(merged(part, module->second, own, cols, expert), part.begin());
+    }
+    return values;
+  }
+
+ private:
+  /// W [rows, cols] + scale × B [rows, r] × A [r, cols], or for the embedding scale × A [rows, r] × Bᵀ. Each expert has
+  /// an A of its own.
+  std::vector<float> merged(std::span<const float> values, const std::string& module, Range rows, Range cols,
+                            int64_t expert) const {
     const Range ranks{0, spec_.lora.rank};
-    const std::string a = lora_a_name(spec_, module->second);
-    const std::string b = lora_b_name(module->second);
-    const bool is_embedding = tensor == kEmbeddingWeight;
+    const std::string a = lora_a_name(spec_, module);
+    const std::string b = lora_b_name(module);
+    const bool is_embedding = module == kWordEmbedding;
     std::vector<float> left = factors_->read(is_embedding ? a : b, rows, ranks);
     for (float& value : left) value *= spec_.lora.scale();
     const std::vector<float> right =
-        is_embedding ? transposed(factors_->read(b, cols, ranks), cols.size()) : factors_->read(a, ranks, cols);
+        is_embedding ? transposed(factors_->read(b, cols, ranks), cols.size())
+                     : factors_->read(a, {expert * ranks.size(), (expert + 1) * ranks.size()}, cols);
     const Buffer sum = put(values, rows.size());
     backend_->run(
         ops::Matmul{.a = put(left, rows.size()), .b = put(right, ranks.size()), .out = sum, .accumulate = true});
     return download_floats(*backend_, sum);
   }
 
- private:
-  Buffer put(const std::vector<float>& values, int64_t rows) const {
+  Buffer put(std::span<const float> values, int64_t rows) const {
     Buffer matrix = backend_->allocate(kLabel, DType::fp32, rows, std::ssize(values) / rows);
     upload_floats(*backend_, values, matrix);
     return matrix;
@@ -128,6 +143,44 @@ class GrownWeights : public WeightSource {
   mutable std::map<std::string, std::vector<float>> means_;
 };
 
+class UpcycledWeights : public WeightSource {
+ public:
+  UpcycledWeights(std::shared_ptr<const WeightSource> dense, const ModelSpec& spec, std::unique_ptr<WeightSource> drawn)
+      : dense_(std::move(dense)), experts_(spec.moe.num_experts), drawn_(std::move(drawn)) {}
+
+  const Shapes& shapes() const override { return drawn_->shapes(); }
+
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    if (dense_->shapes().contains(tensor)) return dense_->read(tensor, rows, cols);
+    if (tensor.ends_with(".shared_experts.down_proj.weight")) return std::vector<float>(rows.size() * cols.size());
+    if (!is_of_routed_experts(tensor)) return drawn_->read(tensor, rows, cols);
+
+    // The stacked tensor repeats the MLP's: gate and up in turn, or one of its projections.
+    const std::string mlp = tensor.substr(0, tensor.find("experts."));
+    const std::string own = tensor.substr(tensor.find('.', mlp.size()) + 1);
+    const std::string kind = tensor.substr(tensor.rfind('.'));
+    const std::vector<std::string> parts = own.starts_with("gate_up")
+                                               ? std::vector{mlp + "gate_proj" + kind, mlp + "up_proj" + kind}
+                                               : std::vector{mlp + own};
+    const int64_t length = shapes().at(tensor).front() / experts_ / std::ssize(parts);
+    const bool is_vector = shapes().at(tensor).size() == 1;
+    std::vector<float> values;
+    for (Range left = is_vector ? cols : rows; left.size() > 0;) {
+      const Range run = Range{left.begin % length, left.begin % length + left.size()}.overlap({0, length});
+      const std::string& part = parts[left.begin / length % parts.size()];
+      const std::vector<float> copied = is_vector ? dense_->read(part, rows, run) : dense_->read(part, run, cols);
+      values.insert(values.end(), copied.begin(), copied.end());
+      left.begin += run.size();
+    }
+    return values;
+  }
+
+ private:
+  std::shared_ptr<const WeightSource> dense_;
+  int64_t experts_;
+  std::unique_ptr<WeightSource> drawn_;
+};
+
 class JoinedWeights : public WeightSource {
  public:
   JoinedWeights(std::shared_ptr<const WeightSource> first, std::shared_ptr<const WeightSource> second,
@@ -162,6 +215,14 @@ std::unique_ptr<WeightSource> merged_weights(const ModelSpec& spec, std::shared_
 std::shared_ptr<const WeightSource> grown_weights(std::shared_ptr<const WeightSource> base, int64_t vocabulary) {
   if (base->shapes().at(kEmbeddingWeight).front() >= vocabulary) return base;
   return std::make_shared<GrownWeights>(std::move(base), vocabulary);
+}
+
+std::shared_ptr<const WeightSource> starting_weights(std::shared_ptr<const WeightSource> base, const ModelSpec& spec,
+                                                     RandomKey key, std::unique_ptr<Backend> backend) {
+  base = grown_weights(std::move(base), spec.vocab_size);
+  const auto is_of_experts = [](const auto& entry) { return is_of_routed_experts(entry.first); };
+  if (!spec.moe || std::ranges::any_of(base->shapes(), is_of_experts)) return base;
+  return std::make_shared<UpcycledWeights>(std::move(base), spec, drawn_weights(spec, key, std::move(backend)));
 }
 
 std::unique_ptr<WeightSource> joined_weights(std::shared_ptr<const WeightSource> first,

@@ -22,6 +22,12 @@ std::unique_ptr<WeightSource> merged_weights(const ModelSpec& spec, std::shared_
 /// ones, so that the new tokens hardly change what the model predicts.
 std::shared_ptr<const WeightSource> grown_weights(std::shared_ptr<const WeightSource> base, int64_t vocabulary);
 
+/// What a run of `spec` starts with, from `base`: `grown_weights`, and if `base` is dense and `spec` is not, upcycled.
+/// Each expert is then a copy of its layer's MLP. The routers and any shared experts are drawn from `key`, but a shared
+/// expert's output projection is zeros, so a model whose experts' weights add up to 1 starts as the dense one.
+std::shared_ptr<const WeightSource> starting_weights(std::shared_ptr<const WeightSource> base, const ModelSpec& spec,
+                                                     RandomKey key, std::unique_ptr<Backend> backend);
+
 /// The tensors of `first`, and those of `second` that are named in `more`.
 std::unique_ptr<WeightSource> joined_weights(std::shared_ptr<const WeightSource> first,
                                              std::shared_ptr<const WeightSource> second,

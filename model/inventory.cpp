@@ -29,11 +29,19 @@ void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& 
     const bool is_table = spec.role == ParameterRole::embedding;
     (is_adapter ? inventory.adapter_parameters : inventory.model_parameters) += spec.elements();
     if (!spec.is_frozen()) inventory.trained_parameters += spec.elements();
-    if (is_adapter && !is_table) inventory.adapter_matmul_weights += spec.elements();
+    const int64_t active =
+        spec.experts > 0 ? spec.elements() / spec.experts * context.spec.moe.router_topk : spec.elements();
+    if (!is_adapter) inventory.active_parameters += active;
+    if (is_adapter && !is_table) inventory.adapter_matmul_weights += active;
     if (is_adapter || !spec.is_matrix()) continue;
-    (is_table ? inventory.embeddings : inventory.linears).push_back(shape_of(spec));
     if (const auto layer = layer_of_unit.find(slot.unit); layer != layer_of_unit.end())
-      inventory.layers[layer->second].matmul_weights += spec.elements();
+      inventory.layers[layer->second].matmul_weights += active;
+    if (spec.experts > 0) inventory.expert_linears.push_back(shape_of(spec));
+    if (spec.experts == 0 && spec.role != ParameterRole::router) {
+      (is_table ? inventory.embeddings : inventory.linears).push_back(shape_of(spec));
+    } else if (spec.is_frozen()) {
+      inventory.frozen_matmul_weights += active;
+    }
   }
   if (context.spec.ties_embeddings()) inventory.linears.emplace_back(inventory.embeddings.front()).module = kOutputHead;
   for (const MatrixShape& linear : inventory.linears) {
@@ -42,6 +50,13 @@ void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& 
 }
 
 }  // namespace
+
+Shapes Inventory::shapes() const {
+  Shapes all;
+  for (const ParameterSpec& parameter : parameters) all[parameter.name] = parameter.shape();
+  for (const auto& [name, length] : buffers) all[name] = {length};
+  return all;
+}
 
 std::map<int64_t, double> Inventory::window_shares() const {
   std::map<int64_t, double> shares;
@@ -61,7 +76,7 @@ Inventory inventory_of(const ModelSpec& spec) {
   Timeline timeline(backend);
   const Groups groups(*world, backend, timeline, Grid(world->place(), 1, 1), {spec.num_key_value_heads});
   ParameterTable table(backend, DType::fp32);
-  WeightGatherer gatherer(table, *groups.replicas);
+  WeightGatherer gatherer(table, {groups.replicas.get()});
   const ModelContext context{spec, backend, groups, table, gatherer, inventory.linear_numbers, DType::fp32, false};
   RotaryTables rotary(backend);
 
@@ -69,18 +84,20 @@ Inventory inventory_of(const ModelSpec& spec) {
   std::map<Unit, int64_t> layer_of_unit;
   for (const LayerSpec& layer : spec.layers()) {
     const int64_t index = std::ssize(inventory.layers);
-    layer_of_unit[TransformerLayer(context, layer, rotary, index).unit()] = index;
+    for (const Unit unit : TransformerLayer(context, layer, rotary, index).units()) layer_of_unit[unit] = index;
     inventory.layers.push_back({layer});
   }
   const OutputHead head(context, &embedding);
 
   add_parameters(context, layer_of_unit, inventory);
+  for (const auto& [name, buffer] : table.buffers()) inventory.buffers[name] = std::ssize(buffer.values);
   return inventory;
 }
 
 std::vector<MatrixShape> adaptable_modules(const ModelSpec& spec) {
   Inventory model = inventory_of(spec);
   model.linears.insert(model.linears.begin(), model.embeddings.front());
+  model.linears.insert(model.linears.end(), model.expert_linears.begin(), model.expert_linears.end());
   return model.linears;
 }
 

@@ -29,6 +29,8 @@ Range residual_range(const ModelContext& context, const Batch& batch, const Micr
 int64_t chunk_count(const ModelContext& context, int64_t tokens, const Microbatch::Use& use) {
   const int64_t ranks = context.groups.grid.tensor().size;
   if (ranks == 1 || use.cache != nullptr) return 1;
+  // A rank's routed tokens must be whole leaves, which chunks would cut.
+  if (context.is_bitwise() && context.spec.moe && context.sequence_parallel) return 1;
   const int64_t sharers = context.sequence_parallel ? ranks : 1;
   int64_t chunks = std::clamp<int64_t>(tokens / context.chunking.fewest_tokens, 1, context.chunking.most_chunks);
   while (chunks > 1 && tokens % (chunks * sharers) != 0) --chunks;
@@ -64,6 +66,27 @@ Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Us
   if (boundaries_ > 0) context.backend.upload(batch.document_starts.data(), document_starts());
   if (residual_runs().gap > 0 && context.spec.has_learned_positions())
     upload_residual_positions(context.backend, batch);
+  if (context.spec.moe) choose_routed_tokens(context, batch);
+}
+
+void Microbatch::choose_routed_tokens(const ModelContext& context, const Batch& batch) {
+  const Axis sharers = is_split_by_sequence() || cache() != nullptr ? Axis() : context.groups.grid.tensor();
+  const int64_t rows = round_up(ceil_div(residual_tokens_, sharers.size), context.is_bitwise() ? leaves_.run : 1);
+  routed_ = {.rows = rows,
+             .own = Range{sharers.rank * rows, (sharers.rank + 1) * rows}.overlap({0, residual_tokens_}),
+             .is_a_share = sharers.size > 1,
+             .leaves = context.is_bitwise() ? leaves_ : ops::Leaves{ops::kLongestLeaf, ops::kLongestLeaf},
+             .sequences = batch.sequences,
+             .samples = context.backend.allocate({"token ids"}, DType::int32, 1, rows)};
+  std::vector<int32_t> samples(rows, -1);
+  const ops::RowRuns runs = residual_runs();
+  for (int64_t row = 0; row < routed_.own.size(); ++row) {
+    const int64_t token = first_residual_token_ + runs.place_of(routed_.own.begin + row);
+    if (token % seq_length_ < batch.length_of(token / seq_length_))
+      samples[row] = static_cast<int32_t>(token / seq_length_);
+    routed_.places.push_back(first_sample_ * seq_length_ + token);
+  }
+  context.backend.upload(samples.data(), routed_.samples);
 }
 
 void Microbatch::upload_residual_positions(Backend& backend, const Batch& batch) {

@@ -18,6 +18,21 @@ enum class DropoutSite : std::uint8_t { embedding, attention_weights, attention_
 /// seq_length / gcd(seq_length, heads).
 ops::Leaves leaves_for(const ModelSpec& spec, int64_t seq_length);
 
+class RoutingTally;
+class RoutingReplay;
+
+/// The tokens that one rank routes to experts. Each token has one such rank in a stage: where the tensor ranks have the
+/// same residual they take equal shares of it, and rows of zeros fill the last shares up.
+struct RoutedTokens {
+  int64_t rows = 0;
+  Range own;  ///< the residual's rows that come first among them
+  bool is_a_share = false;
+  ops::Leaves leaves;           ///< that cut the experts' rows into pieces
+  int64_t sequences = 0;        ///< in the microbatch
+  Buffer samples;               ///< int32 [1, rows]: each row's sample in the microbatch; -1 for any kind of padding
+  std::vector<int64_t> places;  ///< the index in the global batch of each of the `own` tokens
+};
+
 /// One microbatch on the device.
 ///
 /// Its tokens, all samples laid end to end, are cut into equal ranges among the context ranks; only attention needs
@@ -33,7 +48,9 @@ class Microbatch {
     /// For generation: the batch continues this KV cache's sequence, and no rank splits its tokens.
     KvCache* cache = nullptr;
     ActivationObserver* observer = nullptr;
-    bool gelu_epilogue = false;  ///< GELU and its backward pass are fused into the MLP's GEMMs
+    bool gelu_epilogue = false;     ///< GELU and its backward pass are fused into the MLP's GEMMs
+    RoutingTally* tally = nullptr;  ///< the step's routing losses and loads; a backward pass through experts needs it
+    RoutingReplay* replay = nullptr;
   };
 
   Microbatch(const ModelContext& context, const Batch& batch, const Use& use);
@@ -75,6 +92,11 @@ class Microbatch {
   /// The leaves in which a bitwise run sums a weight's gradient over these tokens.
   ops::Leaves leaves() const { return leaves_; }
 
+  /// Only for a model with experts.
+  const RoutedTokens& routed() const { return routed_; }
+  RoutingTally* tally() const { return use_.tally; }
+  RoutingReplay* replay() const { return use_.replay; }
+
   /// The position ids of the residual's rows, int32 [1, tokens / sp]. Only for a model with learned positions.
   Tensor residual_positions() const;
   /// Where the residual's rows lie among the tokens, so that a dropout mask does not depend on the layout.
@@ -98,6 +120,7 @@ class Microbatch {
   }
 
   void upload_residual_positions(Backend& backend, const Batch& batch);
+  void choose_routed_tokens(const ModelContext& context, const Batch& batch);
 
   Buffer ids_;                 ///< int32 [4, tokens × cp]: token ids, labels, position ids and first visible tokens
   Buffer residual_positions_;  ///< allocated only if they are not one range of `ids_`
@@ -113,6 +136,7 @@ class Microbatch {
   int64_t first_residual_token_;  ///< the index in the whole microbatch of the residual's first row
   bool shows_residual_;
   ops::Leaves leaves_;
+  RoutedTokens routed_;
 };
 
 }  // namespace lockstep

@@ -11,6 +11,12 @@ namespace lockstep {
 inline constexpr const char* kWordEmbedding = "model.embed_tokens";
 inline constexpr const char* kOutputHead = "lm_head";
 
+/// Whether a module, or a tensor, is of the stacked experts of a layer.
+inline bool is_of_routed_experts(const std::string& name) { return name.find(".mlp.experts.") != std::string::npos; }
+inline bool is_a_router(const std::string& module) {
+  return module.ends_with(".mlp.gate") || module.ends_with(".shared_expert_gate");
+}
+
 enum class PositionKind : std::uint8_t { learned_absolute, rope };
 
 /// Where a layer has norms: before each of its two blocks, after each, or in both places.
@@ -30,6 +36,8 @@ struct LayerMarks {
   int64_t count(int64_t layers) const;
 };
 
+enum class SoftmaxType : std::uint8_t { vanilla, learnable };
+
 /// Activation checkpointing: which activations a layer frees after its forward pass, and recomputes for its backward
 /// pass.
 enum class Recompute : std::uint8_t {
@@ -48,6 +56,28 @@ struct LoraSpec {
 
   explicit operator bool() const { return rank > 0; }
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
+};
+
+/// The keys of a mixture of experts. But for `num_experts`, each is `model.moe_` and the member's name.
+struct MoeSpec {
+  int64_t num_experts = 0;  ///< 0: the model is dense
+  int64_t router_topk = 2;
+  int64_t ffn_hidden_size = 0;
+  LayerMarks layer_freq{{1}};
+  int64_t shared_expert_intermediate_size = 0;
+  bool shared_expert_gate = false;
+  ops::ScoreFunction router_score_function = ops::ScoreFunction::softmax;
+  bool router_pre_softmax = false;
+  double router_topk_scaling_factor = 1;
+  int64_t router_num_groups = 1;
+  int64_t router_group_topk = 1;
+  bool router_logit_bias = false;
+  bool router_enable_expert_bias = false;
+  double aux_loss_coeff = 0.01;
+  double z_loss_coeff = 0;
+  double router_bias_update_rate = 0;
+
+  explicit operator bool() const { return num_experts > 0; }
 };
 
 /// A decoder-only transformer, whole and independent of any layout: an embedding, a list of layers, a norm and an
@@ -74,6 +104,7 @@ struct ModelSpec {
   bool geglu = false;
   bool exact_gelu = false;
   bool squared_relu = false;
+  bool clamped_swiglu = false;
   PositionKind position_embedding_type = PositionKind::rope;
   int64_t max_position_embeddings = 0;
   double rotary_percent = 1.0;
@@ -85,6 +116,14 @@ struct ModelSpec {
   LayerMarks window_attn_skip_freq{{1}};
   bool qk_layernorm = false;
   bool qk_layernorm_across_heads = false;
+  SoftmaxType softmax_type = SoftmaxType::vanilla;
+  bool multi_latent_attention = false;
+  int64_t q_lora_rank = 0;
+  int64_t kv_lora_rank = 512;
+  int64_t qk_head_dim = 128;
+  int64_t qk_pos_emb_head_dim = 64;
+  int64_t v_head_dim = 128;
+  bool rotary_interleaved = false;
   bool add_bias_linear = false;
   bool add_qkv_bias = false;
   bool add_mlp_bias = false;
@@ -100,6 +139,7 @@ struct ModelSpec {
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_method_std = 0.02;
+  MoeSpec moe;
   LoraSpec lora;
 
   /// What each layer computes, first to last. This is the only place where config keys become layer specs.
@@ -111,6 +151,9 @@ struct ModelSpec {
   int64_t rotary_channels() const;
   bool has_window(int64_t layer) const { return sliding_window > 0 && window_attn_skip_freq.at(layer); }
   int64_t windowed_layers() const { return sliding_window > 0 ? window_attn_skip_freq.count(num_layers) : 0; }
+  bool has_experts(int64_t layer) const { return moe && moe.layer_freq.at(layer); }
+  int64_t expert_layers() const { return moe ? moe.layer_freq.count(num_layers) : 0; }
+  bool has_dense_layers() const { return expert_layers() < num_layers; }
   bool has_learned_positions() const { return position_embedding_type == PositionKind::learned_absolute; }
   bool ties_embeddings() const { return !untie_embeddings_and_output_weights; }
   int64_t padded_vocab_size(int64_t tensor_ranks) const {

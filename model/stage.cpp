@@ -81,7 +81,7 @@ Buffer Stage::run_head(const HeadWork& work, Buffer x, const Microbatch& batch, 
 
 Units Stage::units_at(int64_t layer) const {
   if (layer >= std::ssize(layers_)) return head_ ? head_->units() : Units();
-  return layer < 0 ? Units() : Units{layers_[layer].unit()};
+  return layer < 0 ? Units() : layers_[layer].units();
 }
 
 }  // namespace lockstep

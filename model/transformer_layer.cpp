@@ -30,8 +30,13 @@ TransformerLayer::TransformerLayer(const ModelContext& context, const LayerSpec&
                         {name_in(index, "input_layernorm"), name_in(index, "post_attention_layernorm")}, index,
                         DropoutSite::attention_output),
       attention_(context, spec.attention, rotary, index, name_in(index, "self_attn")),
-      mlp_branch_(context, spec.branch, norms_of_the_mlp(spec, index), index, DropoutSite::mlp_output),
-      mlp_(context, spec.mlp, name_in(index, "mlp")) {}
+      mlp_branch_(context, spec.branch, norms_of_the_mlp(spec, index), index, DropoutSite::mlp_output) {
+  if (spec.mixture) {
+    mixture_ = std::make_unique<Mixture>(context, *spec.mixture, index, name_in(index, "mlp"));
+  } else {
+    mlp_ = std::make_unique<Mlp>(context, spec.mlp, name_in(index, "mlp"));
+  }
+}
 
 Buffer TransformerLayer::forward(Buffer x, const Microbatch& batch, Saved& saved) const {
   // Attention. The residual and both blocks' inputs and outputs are [tokens / sp, hidden].
@@ -46,15 +51,17 @@ Buffer TransformerLayer::forward(Buffer x, const Microbatch& batch, Saved& saved
   // The MLP. Attention's residual add is fused into its norm, if that reads the sum.
   if (has_parallel_branches_) context_.backend.run(std::exchange(add, {}));
   enter_mlp(add, batch, saved, Linear::InputUse::forward);
-  Buffer y = mlp_.forward(mlp_input(saved), batch, saved.mlp);
-  if (!mlp_.up().needs_input(saved.mlp.up)) saved.mlp_branch.pre_norm.output.reset();
-  context_.backend.run(mlp_branch_.leave(y, mlp_.down().bias(), saved.middle, batch, saved.mlp_branch));
+  Buffer y = mlp_ ? mlp_->forward(mlp_input(saved), batch, saved.mlp)
+                  : mixture_->forward(mlp_input(saved), batch, saved.mixture);
+  if (mlp_ && !mlp_->up().needs_input(saved.mlp.up)) saved.mlp_branch.pre_norm.output.reset();
+  context_.backend.run(mlp_branch_.leave(y, context_.table.working(mlp_bias()), saved.middle, batch, saved.mlp_branch));
   if (has_parallel_branches_) saved.middle.reset();
   return y;
 }
 
 void TransformerLayer::drop(Saved& saved, Recompute recompute) {
-  if (recompute == Recompute::full) saved = {.input = std::move(saved.input)};
+  if (recompute == Recompute::full)
+    saved = {.input = std::move(saved.input), .mixture = {.dispatcher = {std::move(saved.mixture.dispatcher.rounds)}}};
   if (recompute != Recompute::selective) return;
   for (Buffer* buffer :
        {&saved.attention_branch.pre_norm.output, &saved.mlp_branch.pre_norm.output, &saved.mlp.activated})
@@ -70,7 +77,7 @@ void TransformerLayer::restore(Saved& saved, const Microbatch& batch, Recompute 
   constexpr Linear::InputUse kUse = Linear::InputUse::weight_gradient;
   enter_attention(batch, saved, kUse);
   enter_mlp({}, batch, saved, kUse);
-  mlp_.activate(batch, saved.mlp, kUse);
+  if (mlp_) mlp_->activate(batch, saved.mlp, kUse);
 }
 
 Buffer TransformerLayer::backward_input(Buffer d_y, const Microbatch& batch, Saved& saved, WeightGradients when) const {
@@ -82,15 +89,16 @@ Buffer TransformerLayer::backward_input(Buffer d_y, const Microbatch& batch, Sav
   // The MLP. Every gradient in this function is [tokens / sp, hidden].
   of_mlp.d_residual = std::move(d_y);
   mlp_branch_.leave_backward(of_mlp.d_residual, batch, of_mlp);
-  Buffer d_input = mlp_.backward_input(mlp_input(saved), of_mlp.block_gradient(), batch, saved.mlp, when);
+  Buffer d_input = mlp_
+                       ? mlp_->backward_input(mlp_input(saved), of_mlp.block_gradient(), batch, saved.mlp, when)
+                       : mixture_->backward(mlp_input(saved), of_mlp.block_gradient(), batch, std::move(saved.mixture));
   if (when == WeightGradients::now) saved.mlp = {};
-  of_attention.d_residual =
-      mlp_branch_.enter_backward(mlp_source(saved), std::move(d_input), mlp_.down().bias_slot(), of_mlp);
+  of_attention.d_residual = mlp_branch_.enter_backward(mlp_source(saved), std::move(d_input), mlp_bias(), of_mlp);
   if (!keeps_residual) saved.middle.reset();
 
   // Attention. With parallel branches its output has not been through the MLP.
   if (has_parallel_branches_) attention_branch_.leave_backward(of_mlp.d_residual, batch, of_attention);
-  if (!mlp_.down().needs_gradient(saved.mlp.down)) release_gradients(of_mlp);
+  if (!mlp_ || !mlp_->down().needs_gradient(saved.mlp.down)) release_gradients(of_mlp);
   if (!has_parallel_branches_) attention_branch_.leave_backward(of_attention.d_residual, batch, of_attention);
   const RowParallelLinear& output = attention_.output_projection();
   d_input =
@@ -102,7 +110,7 @@ Buffer TransformerLayer::backward_input(Buffer d_y, const Microbatch& batch, Sav
 }
 
 void TransformerLayer::backward_weight(const Microbatch& batch, Saved& saved) const {
-  mlp_.backward_weight(mlp_input(saved), saved.mlp_branch.block_gradient(), batch, saved.mlp);
+  if (mlp_) mlp_->backward_weight(mlp_input(saved), saved.mlp_branch.block_gradient(), batch, saved.mlp);
   attention_.backward_weight(attention_input(saved), saved.attention_branch.block_gradient(), batch, saved.attention);
 }
 
@@ -116,7 +124,7 @@ void TransformerLayer::enter_attention(const Microbatch& batch, Saved& saved, Li
 void TransformerLayer::enter_mlp(const ops::BiasDropoutAdd& add, const Microbatch& batch, Saved& saved,
                                  Linear::InputUse use) const {
   const CastRequest request =
-      mlp_branch_.has_pre_norm() ? mlp_.up().request_residual(batch, saved.mlp.up, use) : CastRequest();
+      mlp_ && mlp_branch_.has_pre_norm() ? mlp_->up().request_residual(batch, saved.mlp.up, use) : CastRequest();
   mlp_branch_.enter(mlp_source(saved), add, request, saved.mlp_branch);
 }
 

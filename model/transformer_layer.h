@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "model/experts/mixture.h"
 #include "model/layers/attention.h"
 #include "model/layers/branch.h"
 #include "model/layers/mlp.h"
@@ -11,7 +14,8 @@ namespace lockstep {
 ///   middle = x + attention(norm(x))
 ///   y      = middle + mlp(norm(middle)), or with parallel branches middle + mlp(norm(x))
 ///
-/// `Branch` has what surrounds each block: the norms before and after it, dropout and the residual add.
+/// `Branch` has what surrounds each block: the norms before and after it, dropout and the residual add. A
+/// `Mixture` of experts may take the MLP's place.
 ///
 /// Its passes are collective over the tensor and context groups. Tensor parallelism costs two all-reduces in the
 /// forward pass and two in the backward pass, or with sequence parallelism reduce-scatters and all-gathers.
@@ -24,12 +28,13 @@ class TransformerLayer {
     Attention::Saved attention;
     Branch::Saved mlp_branch;
     Mlp::Saved mlp;
+    Mixture::Saved mixture;
   };
 
   /// `index` counts from the whole model's first layer.
   TransformerLayer(const ModelContext& context, const LayerSpec& spec, RotaryTables& rotary, int64_t index);
 
-  Unit unit() const { return unit_; }
+  Units units() const { return mixture_ ? Units{unit_, mixture_->unit()} : Units{unit_}; }
 
   Buffer forward(Buffer x, const Microbatch& batch, Saved& saved) const;
   /// Activation checkpointing: `drop` frees the activations that `recompute` names, after the forward pass, and
@@ -46,6 +51,8 @@ class TransformerLayer {
   void enter_attention(const Microbatch& batch, Saved& saved, Linear::InputUse use) const;
   void enter_mlp(const ops::BiasDropoutAdd& add, const Microbatch& batch, Saved& saved, Linear::InputUse use) const;
 
+  Slot mlp_bias() const { return mlp_ ? mlp_->down().bias_slot() : Slot(); }
+
   /// The residual that the MLP's branch reads, and what each block itself reads.
   Tensor mlp_source(const Saved& saved) const { return has_parallel_branches_ ? saved.input : saved.middle; }
   Tensor attention_input(const Saved& saved) const {
@@ -59,7 +66,8 @@ class TransformerLayer {
   Branch attention_branch_;
   Attention attention_;
   Branch mlp_branch_;
-  Mlp mlp_;
+  std::unique_ptr<Mlp> mlp_;  ///< a layer has this or the next
+  std::unique_ptr<Mixture> mixture_;
 };
 
 }  // namespace lockstep

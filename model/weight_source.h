@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,10 @@ namespace lockstep {
 /// The unsharded shapes of tensors, [rows, columns] or [length], by Lockstep's names for them.
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
-inline int64_t rows_of(const std::vector<int64_t>& shape) { return shape.size() == 2 ? shape.front() : 1; }
+/// A stored tensor may have more dimensions, of which all but the last count as rows.
+inline int64_t rows_of(const std::vector<int64_t>& shape) {
+  return std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+}
 
 /// The transpose of a row-major matrix that has `rows` rows.
 inline std::vector<float> transposed(const std::vector<float>& values, int64_t rows) {

@@ -10,8 +10,8 @@ endfunction()
 
 read_page_files(html page.html)
 read_page_files(style page.css)
-read_page_files(script elements.js scales.js plot.js line_chart.js heat_map.js curves.js tensors.js resources.js
-                       tables.js main.js)
+read_page_files(script elements.js scales.js plot.js line_chart.js heat_map.js curves.js tensors.js experts.js
+                       resources.js tables.js main.js)
 configure_file(report/assets.cpp.in assets.cpp @ONLY)
 
 lockstep_layer(monitoring

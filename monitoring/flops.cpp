@@ -12,7 +12,7 @@ double step_flops(const Inventory& model, const StepWork& work, FlopsConvention 
   double attention_channels = 0;
   for (const LayerInventory& layer : model.layers) {
     weights += real(layer.matmul_weights);
-    xtuner_weights += hidden * real(4 * layer.attention_channels() + 3 * layer.spec.mlp.ffn_size);
+    xtuner_weights += hidden * real(4 * layer.attention_channels() + 3 * layer.spec.active_ffn_size());
     attention_channels += real(layer.attention_channels());
   }
 

@@ -20,7 +20,7 @@ OwnedSegments::OwnedSegments(const ParameterTable& table) {
                           .size = own.size(),
                           .first_chunk = chunks,
                           .decays = has_weight_decay(parameter.spec.role) ? 1 : 0,
-                          .counts = parameter.counts() ? 1 : 0});
+                          .counts = table.counts_in_norms(parameter) ? 1 : 0});
       parameters_.push_back({&parameter, ceil_div(own.size(), ops::Segment::kChunkSize)});
       chunks += parameters_.back().chunks;
     }

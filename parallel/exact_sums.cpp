@@ -5,11 +5,11 @@
 #include "core/ops/bitwise_math.h"
 
 namespace lockstep {
-namespace {
-
 using ops::LongSum;
 
-double value_of(LongSum sum) {
+double value_of_long_sum(std::span<const double> fields) {
+  LongSum sum{.not_finite = static_cast<int64_t>(fields[LongSum::kLimbs])};
+  for (int i = 0; i < LongSum::kLimbs; ++i) sum.limbs[i] = static_cast<int64_t>(fields[i]);
   if (sum.not_finite > 0) return NAN;
   ops::carry(sum);
   // A negative sum has ones in all its upper bits, which would cancel in floating point.
@@ -22,8 +22,6 @@ double value_of(LongSum sum) {
   return is_negative ? -value : value;
 }
 
-}  // namespace
-
 ExactSums::ExactSums(Backend& backend, int64_t entries)
     : backend_(backend),
       sums_(backend.zeros({"exact sums", MemoryCategory::workspace}, DType::int64, entries, LongSum::kFields)) {}
@@ -35,12 +33,8 @@ std::vector<double> ExactSums::totals(World& world) const {
   std::vector<double> fields(own.begin(), own.end());
   world.sum(fields);
   std::vector<double> totals;
-  for (auto next = fields.begin(); next != fields.end();) {
-    LongSum sum;
-    for (int64_t& limb : sum.limbs) limb = static_cast<int64_t>(*next++);
-    sum.not_finite = static_cast<int64_t>(*next++);
-    totals.push_back(value_of(sum));
-  }
+  for (size_t first = 0; first < fields.size(); first += LongSum::kFields)
+    totals.push_back(value_of_long_sum(std::span(fields).subspan(first)));
   return totals;
 }
 

@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+/// The value of an ops::LongSum whose fields have been added up as doubles, rounded; NaN if a term was not finite.
+double value_of_long_sum(std::span<const double> fields);
+
 /// A table of sums without rounding (ops::LongSum), which accumulate on the device. However the terms are divided among
 /// ops and ranks, the totals have the same bits.
 class ExactSums {

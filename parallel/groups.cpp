@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "parallel/shape_world.h"
 #include "parallel/timed_communicator.h"
 
 namespace lockstep {
@@ -53,6 +54,7 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
   const std::vector<int> stages = grid.ranks_in(own(t), own(r), all(p));
   const bool zero = options.shards_optimizer;
   const bool bitwise = options.is_bitwise;
+  const bool has_experts = options.has_experts;  // their balance loss sums counts over the tensor and context ranks
   const GroupUse::Exchange gathers = bitwise ? all_to_all : none;
   const int64_t activations = options.activation_bytes;
   const int64_t gradients = options.weight_gradient_bytes;
@@ -63,21 +65,23 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
                    {.all_reduce = true,
                     .reduce_scatter = true,
                     .all_gather = true,
-                    .sums_integers = bitwise,
+                    .sums_integers = bitwise || has_experts,
                     .exchange = options.exchanges_heads ? all_to_all : gathers,
                     .typical_bytes = activations});
-  context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
-                    {.exchange = all_to_all, .typical_bytes = activations});
+  context = connect(
+      grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
+      {.all_reduce = has_experts, .sums_integers = has_experts, .exchange = all_to_all, .typical_bytes = activations});
+  const GroupUse of_replicas{.all_reduce = !zero,
+                             .reduce_scatter = zero,
+                             .all_gather = zero,
+                             .sums_integers = bitwise,
+                             .typical_bytes = gradients};
   replicas = connect(grid.ranks_in(own(t), all(r), own(p)), {"replicas", Phase::gradient_sums, Phase::weight_gathers},
-                     {.all_reduce = !zero,
-                      .reduce_scatter = zero,
-                      .all_gather = zero,
-                      .sums_integers = bitwise,
-                      .typical_bytes = gradients});
+                     of_replicas);
   pipeline = connect(stages, {"pipeline", Phase::pipeline_comm},
                      {.exchange = options.has_virtual_stages ? ring : neighbours, .typical_bytes = activations});
-  optimizer = connect(grid.ranks_in(all(t), zero ? all(r) : own(r), all(p)), {"gradient norm", Phase::agreement},
-                      {.all_gather = true});
+  optimizer = connect(grid.ranks_in(all(t), zero || has_experts ? all(r) : own(r), all(p)),
+                      {"gradient norm", Phase::agreement}, {.all_gather = true});
   kv_head = connect(grid.ranks_in(around(t, std::max<int64_t>(t.size / options.kv_heads, 1)), own(r), own(p)),
                     {"KV head", Phase::gradient_sums},
                     {.all_reduce = true, .sums_integers = bitwise, .exchange = gathers, .typical_bytes = gradients});
@@ -85,6 +89,16 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
   ends = connect(shares_embedding ? std::vector{stages.front(), stages.back()} : std::vector{world.rank()},
                  {"tied embedding", Phase::gradient_sums},
                  {.all_reduce = true, .sums_integers = bitwise, .typical_bytes = gradients});
+  if (!has_experts) {
+    expert = make_solo_communicator();
+    expert_replicas = make_solo_communicator();
+    return;
+  }
+  expert =
+      connect(grid.expert_ranks_in(all(grid.expert()), own(grid.expert_replicas())), {"expert", Phase::expert_comm},
+              {.all_gather = true, .exchange = all_to_all, .typical_bytes = activations});
+  expert_replicas = connect(grid.expert_ranks_in(own(grid.expert()), all(grid.expert_replicas())),
+                            {"expert replicas", Phase::gradient_sums, Phase::weight_gathers}, of_replicas);
 }
 
 }  // namespace lockstep

@@ -20,6 +20,7 @@ struct Groups {
     int64_t weight_gradient_bytes = 0;  ///< the size of one large matrix's gradient
     bool is_bitwise = false;       ///< gradients are then int64, and the tensor ranks exchange the operands of GEMMs
     bool exchanges_heads = false;  ///< a norm spans heads that the tensor ranks split
+    bool has_experts = false;
   };
 
   /// Connects every group; collective over the world. The groups' operations are timed on `timeline`, which must
@@ -34,6 +35,8 @@ struct Groups {
   std::unique_ptr<Communicator> optimizer;  ///< the gradient norm's all-gather, among ranks that update one model
   std::unique_ptr<Communicator> kv_head;  ///< the tensor ranks that hold the same KV head, if they outnumber the heads
   std::unique_ptr<Communicator> ends;     ///< the first and the last stage, which share a tied embedding
+  std::unique_ptr<Communicator> expert;   ///< expert parallelism: tokens go to their experts and back
+  std::unique_ptr<Communicator> expert_replicas;  ///< what `replicas` is to the other parameters
 };
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ enum class Phase : std::uint8_t {
   backward,
   tensor_comm,
   context_comm,
+  expert_comm,
   pipeline_comm,
   gradient_sums,   ///< the gradients' all-reduces and reduce-scatters
   weight_gathers,  ///< ZeRO's all-gathers of the weights
@@ -29,9 +30,10 @@ enum class Phase : std::uint8_t {
   checkpoint,
   other
 };
-inline constexpr std::array<std::string_view, 14> kPhaseNames = {
-    "data",           "forward",   "backward",  "tensor_comm", "context_comm", "pipeline_comm", "gradient_sums",
-    "weight_gathers", "agreement", "optimizer", "monitors",    "evaluation",   "checkpoint",    "other"};
+inline constexpr std::array<std::string_view, 15> kPhaseNames = {
+    "data",        "forward",       "backward",      "tensor_comm",    "context_comm",
+    "expert_comm", "pipeline_comm", "gradient_sums", "weight_gathers", "agreement",
+    "optimizer",   "monitors",      "evaluation",    "checkpoint",     "other"};
 using PhaseSeconds = std::array<double, kPhaseNames.size()>;
 
 /// What a trace says of a span. The texts must be string literals.

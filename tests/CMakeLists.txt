@@ -43,7 +43,8 @@ endfunction()
 
 # These two suites run on the real back ends and on the emulated one.
 add_library(op_suite OBJECT
-  core/ops/attention_test.cpp core/ops/bitwise_test.cpp core/ops/fusion_test.cpp core/ops/linear_test.cpp
+  core/ops/attention_test.cpp core/ops/bitwise_test.cpp core/ops/experts_test.cpp core/ops/fusion_test.cpp
+  core/ops/linear_test.cpp
   core/ops/loss_test.cpp core/ops/model_test.cpp core/ops/op_test.cpp core/ops/optimizer_test.cpp core/ops/residual_test.cpp)
 add_library(gpu_layout_suite OBJECT training/gpu_mpi_test.cpp)
 add_library(mpi_main OBJECT support/mpi_main.cpp)
@@ -80,7 +81,7 @@ lockstep_test_program(unit_tests
   optim/lr_schedule_test.cpp
   parallel/launcher_test.cpp parallel/schedule_test.cpp parallel/timeline_test.cpp
   training/bitwise_test.cpp
-  training/checkpoint_test.cpp training/config_test.cpp training/divergence_test.cpp training/frozen_head_test.cpp
+  training/checkpoint_test.cpp training/config_test.cpp training/divergence_test.cpp training/experts_test.cpp training/frozen_head_test.cpp
   training/generation_test.cpp training/host_memory_test.cpp training/lora_test.cpp training/peak_test.cpp
   training/plan_test.cpp training/precision_test.cpp training/random_batches_test.cpp training/trainer_test.cpp
   training/yaml_test.cpp)
@@ -98,7 +99,7 @@ if(TARGET lockstep_cudnn_graph) # a program of its own, since no test that loads
   gtest_discover_tests(cudnn_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endif()
 
-lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp
+lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp training/experts_mpi_test.cpp
   training/bitwise_mpi_test.cpp training/layout_mpi_test.cpp training/monitors_mpi_test.cpp
   training/overlap_mpi_test.cpp training/scaling_mpi_test.cpp
   monitoring/timing_mpi_test.cpp)
@@ -116,7 +117,7 @@ lockstep_test_program(program_tests
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp
   tools/retention_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/terminal_test.cpp tools/train_test.cpp
-  tools/use_test.cpp tools/watch_test.cpp)
+  tools/use_test.cpp tools/watch_test.cpp tools/experts_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(faults PRIVATE -fno-sanitize=all) # the launcher loads it too

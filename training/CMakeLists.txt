@@ -15,8 +15,8 @@ lockstep_layer(training
           commands/benchmark.cpp commands/comparison.cpp commands/evaluate.cpp commands/export.cpp
           commands/export_folder.cpp commands/replay.cpp commands/save_benchmark.cpp commands/verification.cpp
           config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/length.cpp
-          config/model_keys.cpp config/parse.cpp config/resolve.cpp config/resolve_lora.cpp config/schema.cpp
-          config/yaml.cpp config/yaml_hints.cpp
+          config/model_keys.cpp config/parse.cpp config/resolve.cpp config/resolve_experts.cpp config/resolve_lora.cpp
+          config/schema.cpp config/yaml.cpp config/yaml_hints.cpp
           control/output_relay.cpp control/resume_command.cpp control/run_files.cpp control/run_folder.cpp
           control/run_lock.cpp control/status.cpp control/stop.cpp control/supervisor.cpp control/watchdog.cpp
           data/batch_text.cpp data/continuity.cpp data/dataset_opener.cpp data/datasets.cpp data/earlier_readings.cpp
@@ -25,7 +25,7 @@ lockstep_layer(training
           device/peak.cpp device/proof_step.cpp
           megatron/flags.cpp megatron/import.cpp megatron/script.cpp
           monitors/alerts.cpp monitors/divergence.cpp monitors/early_stopping.cpp monitors/loss_basis.cpp
-          monitors/monitors.cpp monitors/reporter.cpp
+          monitors/monitors.cpp monitors/reporter.cpp monitors/routing.cpp
           plan/admission.cpp plan/costs.cpp plan/dry_run.cpp plan/estimate.cpp plan/hardware.cpp plan/headroom.cpp
           plan/host_memory.cpp plan/layout_search.cpp plan/measurement.cpp plan/op_work.cpp plan/plan.cpp
           plan/presentation.cpp plan/rough_model.cpp plan/simulated_step.cpp plan/simulation.cpp

@@ -15,7 +15,7 @@ double squared_lengths_of(const Batch& batch, const std::map<int64_t, double>& w
 }  // namespace
 
 BatchTotals count_global_batch(RankContext& rank, const Inventory& model, std::span<const Batch> batches) {
-  std::array<double, 4> sums{};
+  std::array<double, 6> sums{};
   const Grid& grid = rank.grid;
   if (grid.tensor().is_first() && grid.context().is_first() && grid.pipeline().is_first()) {  // count each replica once
     const std::map<int64_t, double> windows = model.window_shares();
@@ -24,11 +24,15 @@ BatchTotals count_global_batch(RankContext& rank, const Inventory& model, std::s
       sums[1] += static_cast<double>(batch.size());
       sums[2] += static_cast<double>(count_targets(batch));
       sums[3] += squared_lengths_of(batch, windows);
+      for (int64_t sample = 0; sample < batch.sequences; ++sample) {
+        sums[4] += batch.length_of(sample) > 0 ? 1 : 0;
+        sums[5] += static_cast<double>(batch.length_of(sample));
+      }
     }
   }
   const Timeline::Scope scope(rank.timeline, Phase::agreement);
   rank.world.sum(sums);
-  return {sums[0], sums[1], sums[2], sums[3]};
+  return {sums[0], sums[1], sums[2], sums[3], sums[4], sums[5]};
 }
 
 BatchTotals full_batch_totals(const Config& config, const Inventory& model) {
@@ -36,7 +40,7 @@ BatchTotals full_batch_totals(const Config& config, const Inventory& model) {
   append_dummy(sample, {});
   const auto samples = static_cast<double>(config.training.global_batch_size);
   const double tokens = samples * static_cast<double>(sample.size());
-  return {samples, tokens, tokens, samples * squared_lengths_of(sample, model.window_shares())};
+  return {samples, tokens, tokens, samples * squared_lengths_of(sample, model.window_shares()), samples, tokens};
 }
 
 }  // namespace lockstep

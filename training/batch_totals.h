@@ -15,6 +15,8 @@ struct BatchTotals {
   /// Σ length² over the attention spans (documents or samples), averaged over the layers' sliding windows. Attention's
   /// FLOPs grow with it.
   double squared_lengths = 0;
+  double real_samples = 0;  ///< without the dummies
+  double real_tokens = 0;   ///< without padding
 };
 
 /// Counts the global batch by an all-reduce over all ranks. `batches` are the microbatches of this rank's data-parallel

@@ -8,8 +8,9 @@
 namespace lockstep {
 namespace {
 
-/// Under ZeRO 3 the data-parallel replicas all-gather their weights together, so each must run the same number of
-/// microbatches. This adds dummy microbatches up to the largest count of any rank.
+/// Under ZeRO 3 the data-parallel replicas all-gather their weights together, and with expert parallelism they exchange
+/// tokens, so each must run the same number of microbatches. This adds dummy microbatches up to the largest count of
+/// any rank.
 std::vector<Batch> padded_with_dummies(RankContext& rank, std::span<const Batch> batches) {
   std::array most = {static_cast<double>(batches.size())};
   rank.world.max(most);
@@ -35,7 +36,8 @@ LossTotal evaluate_batch(RankContext& rank, ModelShard& model, std::span<const B
                          const Microbatch::Use& use) {
   const BatchTotals totals = count_global_batch(rank, model.inventory(), batches);
   std::vector<Batch> padded;
-  if (model.parameters().zero_stage() == 3) batches = padded = padded_with_dummies(rank, batches);
+  if (model.parameters().zero_stage() == 3 || rank.grid.expert().size > 1)
+    batches = padded = padded_with_dummies(rank, batches);
 
   const auto add_losses_to = [&](const Tensor& loss_sum) {
     const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& batch) {

@@ -20,7 +20,8 @@ Groups connect_groups(RankContext& rank) {
       .activation_bytes = tokens * model.hidden_size * size_of(working_dtype(config)),
       .weight_gradient_bytes = model.hidden_size * model.ffn_hidden_size * size_of(DType::fp32),
       .is_bitwise = config.run.bitwise,
-      .exchanges_heads = model.qk_layernorm && model.qk_layernorm_across_heads};
+      .exchanges_heads = model.qk_layernorm && model.qk_layernorm_across_heads,
+      .has_experts = static_cast<bool>(model.moe)};
   return {rank.world, rank.backend, rank.timeline, rank.grid, options};
 }
 
@@ -39,9 +40,9 @@ ModelShard::ModelShard(RankContext& rank)
       inventory_(inventory_of(rank.config.model)),
       groups_(connect_groups(rank)),
       table_(rank.backend, working_dtype(rank.config), static_cast<int>(rank.config.parallel.zero_stage),
-             rank.grid.replicas()),
+             rank.grid.replicas(), rank.config.model.moe ? std::optional(rank.grid.expert_replicas()) : std::nullopt),
       gatherer_(
-          table_, *groups_.replicas,
+          table_, replicas(),
           rank.grid.pipeline().is_first() ? WeightGatherer::Pace::one_unit_ahead : WeightGatherer::Pace::all_at_once),
       context_{.spec = rank.config.model,
                .backend = rank.backend,
@@ -56,6 +57,7 @@ ModelShard::ModelShard(RankContext& rank)
   const Config& config = rank.config;
   const Axis pipeline = rank.grid.pipeline();
   const std::vector<int64_t> counts = layers_by_stage(config);
+  for (const auto& [name, length] : inventory_.buffers) table_.declare_buffer(name, length);
   Range layers;
   for (int64_t stage = 0; stage < std::ssize(counts); ++stage) {
     layers = {layers.end, layers.end + counts[stage]};

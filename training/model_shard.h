@@ -24,6 +24,7 @@ class ModelShard {
   const Inventory& inventory() const { return inventory_; }
   const ModelContext& context() const { return context_; }
   const Groups& groups() const { return groups_; }
+  ReplicaGroups replicas() const { return {groups_.replicas.get(), groups_.expert_replicas.get()}; }
   ParameterTable& parameters() const { return context_.table; }
 
  private:

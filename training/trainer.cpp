@@ -10,6 +10,7 @@
 #include "training/checkpoint/fp8_state.h"
 #include "training/checkpoint/reader.h"
 #include "training/objectives/cross_entropy.h"
+#include "training/weights/loading.h"
 
 namespace lockstep {
 namespace {
@@ -18,12 +19,12 @@ constexpr const char* kLossScaleState = "loss_scale";
 constexpr const char* kFixedPointState = "fixed_point.exponents";
 
 /// An upper bound on the number of flat-buffer ranges that any rank owns, computed without a collective. Under ZeRO a
-/// rank owns one range of each sharding unit. The units are the layers of the fullest pipeline rank, two for the
-/// embeddings and two for the output head.
+/// rank owns one range of each sharding unit. The units are the layers of the fullest pipeline rank and their experts,
+/// two for the embeddings and two for the output head.
 int64_t max_owned_ranges(const Config& config) {
   if (config.parallel.zero_stage == 0) return 1;
   const std::vector<int64_t> counts = layers_by_stage(config);
-  return std::ranges::max(counts) * std::ssize(counts) / config.parallel.pipeline + 4;
+  return std::ranges::max(counts) * std::ssize(counts) / config.parallel.pipeline * (config.model.moe ? 2 : 1) + 4;
 }
 
 /// ZeRO stage 3 exists so that no rank holds all the weights, so at that stage their FP8 copies are not cached either.
@@ -57,7 +58,7 @@ Trainer::Trainer(RankContext& rank, Weights weights)
     : rank_(rank),
       model_(rank),
       objective_(std::make_unique<CrossEntropyObjective>()),
-      reducer_(parameters(), *model_.groups().replicas, rank.config.parallel.ddp_bucket_size),
+      reducer_(parameters(), model_.replicas(), rank.config.parallel.ddp_bucket_size),
       segments_(parameters()),
       clipper_(make_clipper(rank, model_, segments_)),
       optimizer_(std::make_unique<AdamW>(parameters(), segments_, rank.config.optimizer.adamw)),
@@ -73,6 +74,7 @@ Trainer::Trainer(RankContext& rank, Weights weights)
     parameters().draw_frozen_weights(init_key(config.run.seed));
     parameters().draw_weights(init_key(config.run.seed));
   }
+  if (config.model.moe) tally_.emplace(rank.backend, config.model);
   if (scales_loss()) scaler_.scale = config.optimizer.loss_scale.initial;
   if (config.run.precision == Precision::fp8) {
     const int64_t linears = model_.inventory().linear_numbers.size() - 1;  // the last, the output head, stays in bf16
@@ -114,6 +116,10 @@ StepResult Trainer::apply_update(const BatchTotals& batch, int64_t step) {
   all_reduce_results(values, result);
   if (result.applied) optimizer_->count_update();
   update_scales(result);
+  if (tally_) {
+    result.routing = tally_->totals(rank_.world);
+    if (result.applied) update_balancing_biases(rank_.config.model, result.routing, parameters());
+  }
   return result;
 }
 
@@ -124,11 +130,14 @@ void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals
   const OutputHead::Loss loss{loss_sum(),
                               static_cast<float>(scaler_.scale / std::max(objective_->count_terms(batch), 1.0))};
   rank_.backend.run(ops::Zero{loss.sum});
+  if (tally_) tally_->begin(batch.real_samples, batch.real_tokens, scaler_.scale);
 
   const Microbatch::Use use{.dropout_key = dropout_key(rank_.config, step),
                             .fp8 = fp8_ ? &*fp8_ : nullptr,
                             .observer = observer,
-                            .gelu_epilogue = rank_.config.run.gelu_epilogue};
+                            .gelu_epilogue = rank_.config.run.gelu_epilogue,
+                            .tally = tally_ ? &*tally_ : nullptr,
+                            .replay = replay_};
   const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& microbatch) {
     return objective_->forward_backward(head, std::move(x), microbatch, loss);
   };
@@ -148,7 +157,7 @@ std::vector<double> Trainer::total_loss_and_squares(std::span<const double> valu
   const double own_squares = std::accumulate(values.begin() + 1 + ops::ClipResult::kFields, values.end(), 0.0);
   // Count everything once in the all-reduce: tensor-parallel ranks all have the same loss, and without ZeRO the
   // data-parallel replicas all have the same weights.
-  const bool counts_weights = parameters().zero_stage() > 0 || rank_.grid.replicas().is_first();
+  const bool counts_weights = parameters().norms_span_replicas() || rank_.grid.replicas().is_first();
   std::vector sums = {rank_.grid.tensor().is_first() ? values[0] : 0.0, counts_weights ? own_squares : 0.0};
   rank_.world.sum(sums);
   return sums;
@@ -192,12 +201,15 @@ NamedState Trainer::named_state() {
   }
   if (const Fp8Scaling* scaling = delayed_scaling()) state.merge(fp8_named_state(*scaling, rank_.config, rank_.world));
   if (bitwise_) state[kFixedPointState] = bitwise_->gradients.state();
+  if (rank_.config.model.lora) return state;  // the buffers are the frozen base's
+  for (const auto& [name, buffer] : parameters().buffers()) state[name] = {buffer.values.begin(), buffer.values.end()};
   return state;
 }
 
 void Trainer::load(const Checkpoint& checkpoint) {
   together(rank_.world, [&] {
     for (const StateBuffer& buffer : state_buffers()) checkpoint.load(parameters(), buffer);
+    load_buffers(*weights_in(checkpoint), parameters());
     const NamedState& state = checkpoint.manifest().state;
     with_context(checkpoint.folder().string(), [&] {
       optimizer_->load_named_state(state);

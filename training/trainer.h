@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "model/experts/tally.h"
 #include "optim/gradient_clipper.h"
 #include "optim/optimizer.h"
 #include "parallel/sharding/fixed_point_gradients.h"
@@ -26,6 +27,7 @@ struct StepResult {
   double grad_norm = 0;             ///< of the whole model's gradient, unscaled and before clipping
   int64_t num_zeros = 0;            ///< gradient elements that are zero
   double param_norm = 0;            ///< L2, after the update
+  RoutingTotals routing;            ///< empty for a dense model
 };
 
 /// One rank's shard of the model and the optimizer, and the training step:
@@ -51,6 +53,8 @@ class Trainer {
   /// Parts 1 and 2 of the step. Afterwards `parameters()` holds the gradients of the whole global batch for the
   /// elements that this rank owns, unclipped and multiplied by `loss_scale()`.
   BatchTotals compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer = nullptr);
+  /// While one is set, the routers record their choices in it, or take them from it.
+  void set_routing_replay(RoutingReplay* replay) { replay_ = replay; }
   /// Whether the last `compute_gradients` of a bitwise run needed a second attempt; see `FixedPointGradients`.
   bool has_repeated_its_passes() const { return attempts_ > 1; }
   /// Parts 3 and 4 of the step. `batch` is what `compute_gradients` returned.
@@ -58,8 +62,8 @@ class Trainer {
 
   /// The master weights and the optimizer's moments. With `named_state` they are the trainer's whole state.
   std::vector<StateBuffer> state_buffers() const;
-  /// The optimizer's count of updates, fp16's loss scale, FP8's amax history and a bitwise run's quanta. Collective
-  /// over all ranks.
+  /// The optimizer's count of updates, fp16's loss scale, FP8's amax history, a bitwise run's quanta and the model's
+  /// buffers. Collective over all ranks.
   NamedState named_state();
   void load(const Checkpoint& checkpoint);
 
@@ -109,6 +113,9 @@ class Trainer {
   LossScaler scaler_;
   std::optional<Fp8Caster> fp8_;
   std::optional<Bitwise> bitwise_;
+  std::optional<RoutingTally> tally_;
+  RoutingReplay* replay_ = nullptr;
+
   int attempts_ = 0;
   Buffer results_;  ///< fp64: the loss and the norms, side by side so that one download fetches them
 };

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "core/cpu/simd-inl.h"
+#include "core/portable_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -34,6 +35,7 @@ void decode_head(const ops::DecodeAttention& op, int64_t head, float* scratch) {
   for_each_vector(keys, [&](Lanes at) HWY_ATTR { weights.set(at, exp_of(weights[at] - max)); });
   const auto total = static_cast<float>(long_sum(keys, [&](Lanes at) HWY_ATTR { return weights[at]; }));
 
+  if (op.lse) op.lse.data<float>()[head] = max + static_cast<float>(portable::log(total));
   std::fill_n(scratch + keys, size, 0.0F);
   for (int64_t key = 0; key < keys; ++key) {
     const Row v(op.v, key);

@@ -1,4 +1,5 @@
-// Element-wise ops: type conversion, activations, the soft cap and RoPE. Each thread takes a range of rows.
+// Element-wise ops: type conversion, activations, the soft cap, RoPE and attention sinks.
+// Each thread takes a range of rows.
 #include <algorithm>
 
 #include "core/cpu/fp8.h"
@@ -8,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "core/cpu/row_sums-inl.h"
+#include "core/ops/scalar_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -118,6 +120,28 @@ void rotary(const ops::Rotary& op, const Tensor& /*workspace*/) {
   });
 }
 
+void attention_sinks(const ops::AttentionSinks& op, const Tensor& /*workspace*/) {
+  const int64_t size = op.head_size();
+  for_each_row(op.out, [&](int64_t token) HWY_ATTR {
+    const Row out(op.out, token);
+    const Row d_out(op.d_out, token);
+    for (int64_t head = 0; head < op.sinks.cols(); ++head) {
+      const double sink = hn::GetLane(Row(op.sinks)[{head, 1}].raw);
+      float& lse = op.lse.data<float>(token)[head];
+      const int64_t first = head * size;
+      if (d_out) {
+        const double product = long_sum(size, [&](Lanes at) HWY_ATTR { return d_out[at + first] * out[at + first]; });
+        op.terms.data<float>(token)[head] = static_cast<float>(-portable::exp(sink - lse) * product);
+        continue;
+      }
+      const double with_sink = ops::log_add_exp(lse, sink);
+      const Real kept = static_cast<float>(portable::exp(lse - with_sink));
+      for_each_vector(size, [&](Lanes at) HWY_ATTR { out.set(at + first, out[at + first] * kept); });
+      lse = static_cast<float>(with_sink);
+    }
+  });
+}
+
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -129,6 +153,7 @@ LOCKSTEP_DISPATCH(ops::Activation, activation)
 LOCKSTEP_DISPATCH(ops::ActivationBackward, activation_backward)
 LOCKSTEP_DISPATCH(ops::SoftCap, soft_cap)
 LOCKSTEP_DISPATCH(ops::Rotary, rotary)
+LOCKSTEP_DISPATCH(ops::AttentionSinks, attention_sinks)
 
 int64_t workspace_bytes(const ops::Activation& op) { return bytes_to_cast(op.out, op.in.rows(), op.width()); }
 int64_t workspace_bytes(const ops::ActivationBackward& op) {

@@ -26,6 +26,9 @@ Range share_of(int64_t extent, int64_t multiple, int parts, int index) {
   return Range{part.begin * multiple, part.end * multiple}.overlap({0, extent});
 }
 
+/// A block of b takes this part of the L2 cache.
+int64_t most_block_floats() { return level_2_cache_bytes() * 3 / 8 / size_of(DType::fp32); }
+
 Range step_of(Range whole, int64_t step, int64_t index) {
   return whole.overlap({whole.begin + index * step, whole.begin + (index + 1) * step});
 }
@@ -48,13 +51,21 @@ GemmPlan::GemmPlan(const ops::Matmul& op)
     block_depth_ = round_up(leaves_in_a_block_ * leaves_.length, kWidestVector * values);
     deep_ = ceil_div(leaves_.count(depth_), leaves_in_a_block_);
   }
-  const int64_t words = std::max<int64_t>(block_depth_ / values, kMostWords / 4);
-  const int64_t widest = level_2_cache_bytes() * 3 / 8 / (words * size_of(DType::fp32));
+  const int64_t widest = most_block_floats() / std::max<int64_t>(block_depth_ / values, kMostWords / 4);
   choose_grid(thread_count(), widest);
 
   keeps_sums_ = size_of(op.out.dtype()) < size_of(DType::fp32) && splits_depth();
   block_rows_ = even_step(rows_of(0).size(), keeps_sums_ ? kMostRowsOfSums : rows_ + kStripRows, kStripRows);
   block_cols_ = even_step(cols_of(0).size(), widest, kWidestTile);
+}
+
+int64_t GemmPlan::most_share_bytes(int64_t rows, int64_t cols, bool may_keep_sums) {
+  const int64_t strips = ceil_div(rows, kStripRows);
+  // Sums are kept only where the depth takes several blocks, and each of those is at least half as deep as it may be.
+  const int64_t block_cols = std::min(round_up(cols, kWidestTile), most_block_floats() / (kMostWords / 2));
+  const int64_t sums = may_keep_sums ? std::min(strips * kStripRows, kMostRowsOfSums) * block_cols : 0;
+  const int64_t floats = round_up(2 * (1 + strips), kFloatsApart) + sums + most_block_floats() + 2 * kStripFloats;
+  return round_up(floats, kFloatsApart) * size_of(DType::fp32);
 }
 
 void GemmPlan::choose_grid(int threads, int64_t widest) {

@@ -49,6 +49,8 @@ class GemmPlan {
   int64_t sums_floats() const { return keeps_sums_ ? block_rows_ * block_cols_ : 0; }
   int64_t block_floats() const { return block_depth_ / values_in_a_word(terms_) * block_cols_; }
   int64_t share_floats() const { return counter_floats() + sums_floats() + block_floats() + 2 * kStripFloats; }
+  /// An upper bound on a share's workspace, for results of up to this size, at any depth and number of threads.
+  static int64_t most_share_bytes(int64_t rows, int64_t cols, bool may_keep_sums);
 
  private:
   static constexpr int64_t kFloatsApart = 32;

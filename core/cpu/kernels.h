@@ -35,6 +35,16 @@ void run(const ops::AddIntegers& op, const Tensor& workspace);
 void run(const ops::FromFixedPoint& op, const Tensor& workspace);
 void run(const ops::AddExactly& op, const Tensor& workspace);
 void run(const ops::RoundToFp8& op, const Tensor& workspace);
+void run(const ops::SelectColumns& op, const Tensor& workspace);
+void run(const ops::AttentionSinks& op, const Tensor& workspace);
+void run(const ops::Route& op, const Tensor& workspace);
+void run(const ops::RouteBackward& op, const Tensor& workspace);
+void run(const ops::CountChoices& op, const Tensor& workspace);
+void run(const ops::SortByExpert& op, const Tensor& workspace);
+void run(const ops::Permute& op, const Tensor& workspace);
+void run(const ops::Combine& op, const Tensor& workspace);
+void run(const ops::GroupedMatmul& op, const Tensor& workspace);
+void run(const ops::GroupedGradient& op, const Tensor& workspace);
 
 template <class AnyOtherOp>
 int64_t workspace_bytes(const AnyOtherOp& /*op*/) {
@@ -49,5 +59,7 @@ int64_t workspace_bytes(const ops::Attention& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);
 int64_t workspace_bytes(const ops::DecodeAttention& op);
 int64_t workspace_bytes(const ops::AdamW& op);
+int64_t workspace_bytes(const ops::GroupedMatmul& op);
+int64_t workspace_bytes(const ops::GroupedGradient& op);
 
 }  // namespace lockstep::cpu

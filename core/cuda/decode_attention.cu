@@ -15,6 +15,7 @@ struct DecodeProblem {
   int64_t group;  ///< query heads for each KV head
   float scale;
   float soft_cap;
+  float* lse;
 };
 
 /// Each thread takes every kBlock-th key, and alone touches those keys' entries of `all_scores`.
@@ -36,6 +37,7 @@ __global__ void decode_attention(DecodeProblem p, float* all_scores) {
   float total = 0;
   for (int64_t key = threadIdx.x; key < keys; key += kBlock) total += scores[key] = exp_of(scores[key] - max);
   total = block_reduce(total);
+  if (p.lse != nullptr && threadIdx.x == 0) p.lse[blockIdx.x] = max + logf(total);
 
   for_each_pack({0, p.head_size}, 0, 1, [&](Lanes at) {
     Pack sum{};
@@ -54,7 +56,8 @@ int64_t workspace_bytes(const ops::DecodeAttention& op) { return op.heads() * op
 
 void run(const ops::DecodeAttention& op, const Queue& queue) {
   launch(decode_attention, reducing_blocks(op.heads()), queue.stream,
-         DecodeProblem{op.q, op.k, op.v, op.out, op.head_size, op.heads() / op.kv_heads(), op.scale(), op.soft_cap},
+         DecodeProblem{op.q, op.k, op.v, op.out, op.head_size, op.heads() / op.kv_heads(), op.scale(), op.soft_cap,
+                       op.lse.data<float>()},
          queue.workspace.data<float>());
 }
 

@@ -41,6 +41,16 @@ void run(const ops::AddIntegers& op, const Queue& queue);
 void run(const ops::FromFixedPoint& op, const Queue& queue);
 void run(const ops::AddExactly& op, const Queue& queue);
 void run(const ops::RoundToFp8& op, const Queue& queue);
+void run(const ops::SelectColumns& op, const Queue& queue);
+void run(const ops::AttentionSinks& op, const Queue& queue);
+void run(const ops::Route& op, const Queue& queue);
+void run(const ops::RouteBackward& op, const Queue& queue);
+void run(const ops::CountChoices& op, const Queue& queue);
+void run(const ops::SortByExpert& op, const Queue& queue);
+void run(const ops::Permute& op, const Queue& queue);
+void run(const ops::Combine& op, const Queue& queue);
+void run(const ops::GroupedMatmul& op, const Queue& queue);
+void run(const ops::GroupedGradient& op, const Queue& queue);
 
 /// A GEMM on Lockstep's own kernels, for a bitwise back end or for fixed-point sums.
 void run_ordered(const ops::Matmul& op, const Queue& queue);

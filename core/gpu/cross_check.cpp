@@ -61,7 +61,8 @@ T element_at(const std::byte* address) {
 }
 
 bool adds_in_fixed_point(const Op& op) {
-  return std::holds_alternative<ops::Matmul>(op) || std::holds_alternative<ops::AddRows>(op);
+  return std::holds_alternative<ops::Matmul>(op) || std::holds_alternative<ops::AddRows>(op) ||
+         std::holds_alternative<ops::GroupedGradient>(op);
 }
 
 /// An element as a double. E4M3 and fixed-point sums are right up to a constant factor. Other integers give NaN,

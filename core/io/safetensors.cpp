@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/io/json.h"
@@ -31,6 +32,8 @@ std::vector<int64_t> counts_in(const JsonValue& entry, const char* key, const st
   refuse("{} has no valid {}", what, key);
 }
 
+bool has_bytes(const SafetensorsFile::Stored& stored) { return stored.type == "U8" || stored.type == "F8_E4M3"; }
+
 SafetensorsFile::Stored parse_entry(const JsonValue& entry, const std::string& what, int64_t first_byte) {
   if (entry.type() != JsonValue::Type::object || entry["dtype"].type() != JsonValue::Type::string)
     refuse("{} has no dtype", what);
@@ -41,8 +44,8 @@ SafetensorsFile::Stored parse_entry(const JsonValue& entry, const std::string& w
                                  {first_byte + offsets[0], first_byte + offsets[1]}};
 
   const auto* real = std::ranges::find(kRealTypes, stored.type, [](const auto& type) { return type.second; });
-  if (real == kRealTypes.end()) return stored;  // it can never be read
-  int64_t bytes = size_of(real->first);
+  if (real == kRealTypes.end() && !has_bytes(stored)) return stored;  // it can never be read
+  int64_t bytes = has_bytes(stored) ? 1 : size_of(real->first);
   bool overflows = false;
   for (const int64_t length : stored.shape) overflows = __builtin_mul_overflow(bytes, length, &bytes) || overflows;
   if (overflows || bytes != stored.bytes.size())
@@ -62,12 +65,13 @@ void widen(const std::byte* from, std::span<float> to) {
 }  // namespace
 
 std::string safetensors_header(std::span<const SafetensorsEntry> entries, DType dtype) {
-  const std::string_view type =
-      std::ranges::find(kRealTypes, dtype, [](const auto& real) { return real.first; })->second;
   Json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
-  for (const auto& [name, shape] : entries) {
-    int64_t bytes = size_of(dtype);
+  for (const auto& [name, shape, is_fp32] : entries) {
+    const DType own = is_fp32 ? DType::fp32 : dtype;
+    const std::string_view type =
+        std::ranges::find(kRealTypes, own, [](const auto& real) { return real.first; })->second;
+    int64_t bytes = size_of(own);
     for (const int64_t length : shape) bytes *= length;
     header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
@@ -119,12 +123,23 @@ DType SafetensorsFile::real_type_of(const std::string& name) const {
   refuse("{}: the tensor {} is {}, and only F32, BF16 and F16 are read", path_.string(), name, tensors_.at(name).type);
 }
 
+std::vector<std::byte> SafetensorsFile::read_bytes(const std::string& name, Range elements) const {
+  const Stored& stored = tensors_.at(name);
+  require(has_bytes(stored) && elements.overlap({0, stored.bytes.size()}) == elements,
+          "the bytes to read lie outside the tensor {}", name);
+  std::vector<std::byte> bytes(elements.size());
+  file_.read_at(stored.bytes.begin + elements.begin, bytes);
+  return bytes;
+}
+
 std::vector<float> SafetensorsFile::read(const std::string& name, Range rows, Range cols) const {
   const Stored& stored = tensors_.at(name);
   const std::vector<int64_t>& shape = stored.shape;
-  require((shape.size() == 1 || shape.size() == 2) && rows.overlap({0, shape.size() == 2 ? shape[0] : 1}) == rows &&
-              cols.overlap({0, shape.back()}) == cols,
-          "the rows and columns to read lie outside the tensor {}", name);
+  require(
+      !shape.empty() &&
+          rows.overlap({0, std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies())}) == rows &&
+          cols.overlap({0, shape.back()}) == cols,
+      "the rows and columns to read lie outside the tensor {}", name);
   const DType dtype = real_type_of(name);
   const auto convert = dtype == DType::fp32 ? widen<float> : dtype == DType::bf16 ? widen<BFloat16> : widen<Float16>;
   const int64_t stride = shape.back() * size_of(dtype);

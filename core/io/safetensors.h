@@ -14,6 +14,7 @@ namespace lockstep {
 struct SafetensorsEntry {
   std::string name;
   std::vector<int64_t> shape;
+  bool is_fp32 = false;  ///< whatever the type of the others
 };
 
 /// The start of a safetensors file for these tensors, all of one real type. Their values must follow in the same order.
@@ -37,8 +38,11 @@ class SafetensorsFile {
   const std::map<std::string, Stored>& tensors() const { return tensors_; }
   /// A tensor's type. Refuses a tensor that is not fp32, bf16 or fp16.
   DType real_type_of(const std::string& name) const;
-  /// Reads the slice [rows, cols] of a matrix, as row-major fp32. A vector counts as one row.
+  /// Reads the slice [rows, cols] of a matrix, as row-major fp32. A vector counts as one row, and all dimensions but
+  /// the last count as the rows.
   std::vector<float> read(const std::string& name, Range rows, Range cols) const;
+  /// Reads a run of the elements of a tensor of U8 or F8_E4M3.
+  std::vector<std::byte> read_bytes(const std::string& name, Range elements) const;
 
  private:
   void check_that_tensors_tile(int64_t first_byte) const;

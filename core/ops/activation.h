@@ -9,14 +9,17 @@
 namespace lockstep::ops {
 
 enum class ActivationKind : std::uint8_t {
-  gelu,          ///< in its tanh form
-  swiglu,        ///< silu(gate) ⊙ up
-  squared_relu,  ///< max(x, 0)²
-  exact_gelu,    ///< x Φ(x), with the normal distribution's Φ
-  geglu,         ///< gelu(gate) ⊙ up, in the tanh form
+  gelu,            ///< in its tanh form
+  swiglu,          ///< silu(gate) ⊙ up
+  squared_relu,    ///< max(x, 0)²
+  exact_gelu,      ///< x Φ(x), with the normal distribution's Φ
+  geglu,           ///< gelu(gate) ⊙ up, in the tanh form
+  clamped_swiglu,  ///< gpt-oss: g σ(1.702 g) ⊙ (u + 1), with g = min(gate, 7), and u = up clamped to ±7
 };
 
-constexpr bool is_gated(ActivationKind kind) { return kind == ActivationKind::swiglu || kind == ActivationKind::geglu; }
+constexpr bool is_gated(ActivationKind kind) {
+  return kind == ActivationKind::swiglu || kind == ActivationKind::geglu || kind == ActivationKind::clamped_swiglu;
+}
 
 /// The MLP's nonlinearity.
 struct Activation {

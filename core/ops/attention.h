@@ -80,6 +80,22 @@ struct AttentionBackward {
   bool operator==(const AttentionBackward&) const = default;
 };
 
+/// Gives each head of a finished attention a sink: one more logit in its softmax, which has no value.
+///   lse′ = log(exp(lse) + exp(sink)),  out′ = out × exp(lse − lse′)
+/// AttentionBackward is right as it is for lse′ and out′. Given `d_out`, this op reads those two, changes neither, and
+/// writes each token's term of the sinks' gradient: −exp(sink − lse′) × (d_out · out′).
+struct AttentionSinks {
+  static constexpr std::string_view kName = "attention_sinks";
+  Tensor sinks;  ///< [1, heads]
+  Tensor out;    ///< [T, heads × head_size], updated in place
+  Tensor lse;    ///< fp32 [T, heads], updated in place
+  Tensor d_out;  ///< like `out`, optional
+  Tensor terms;  ///< like `lse`, with `d_out`: overwritten
+
+  int64_t head_size() const { return out.cols() / sinks.cols(); }
+  bool operator==(const AttentionSinks&) const = default;
+};
+
 /// One decoding step over a KV cache: out = softmax(scale × q kᵀ) v for each head of a single token. It has no mask, so
 /// `k` and `v` must hold only the tokens that the query may attend to.
 struct DecodeAttention {
@@ -91,6 +107,7 @@ struct DecodeAttention {
   int64_t head_size = 0;
   float multiplier = 0;  ///< see `score_scale`
   float soft_cap = 0;    ///< if not 0, a scaled score s becomes soft_cap × tanh(s / soft_cap)
+  Tensor lse;            ///< fp32 [1, heads], optional, overwritten: as Attention's
 
   float scale() const { return score_scale(multiplier, head_size); }
   int64_t heads() const { return q.cols() / head_size; }

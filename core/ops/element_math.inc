@@ -72,6 +72,23 @@ LOCKSTEP_ELEMENT RealPair geglu_gradients(Real gate, Real up, Real d_out) {
   return {d_out * up * gelu_slope(gate), d_out * gelu(gate)};
 }
 
+constexpr float kSwigluLimit = 7;
+constexpr float kSwigluAlpha = 1.702F;
+
+// A NaN passes both clamps.
+LOCKSTEP_ELEMENT Real clamped_gate(Real gate) { return if_less(kSwigluLimit, gate, kSwigluLimit, gate); }
+LOCKSTEP_ELEMENT Real clamped_up(Real up) { return if_less(up, -kSwigluLimit, -kSwigluLimit, clamped_gate(up)); }
+
+LOCKSTEP_ELEMENT Real clamped_swiglu(Real gate, Real up) {
+  return clamped_gate(gate) * sigmoid(kSwigluAlpha * clamped_gate(gate)) * (clamped_up(up) + 1.0F);
+}
+
+LOCKSTEP_ELEMENT RealPair clamped_swiglu_gradients(Real gate, Real up, Real d_out) {
+  const RealPair inside = swiglu_gradients(kSwigluAlpha * clamped_gate(gate), clamped_up(up) + 1.0F, d_out);
+  return {if_less(kSwigluLimit, gate, 0.0F, inside.first),
+          if_less(kSwigluLimit, abs_of(up), 0.0F, inside.second * (1 / kSwigluAlpha))};
+}
+
 // Each activation by its kind, which is the same for all of an op's elements.
 
 LOCKSTEP_ELEMENT Real ungated(ops::ActivationKind kind, Real x) {
@@ -85,11 +102,14 @@ LOCKSTEP_ELEMENT Real ungated_slope(ops::ActivationKind kind, Real x) {
 }
 
 LOCKSTEP_ELEMENT Real gated(ops::ActivationKind kind, Real gate, Real up) {
-  return kind == ops::ActivationKind::swiglu ? swiglu(gate, up) : geglu(gate, up);
+  if (kind == ops::ActivationKind::swiglu) return swiglu(gate, up);
+  return kind == ops::ActivationKind::geglu ? geglu(gate, up) : clamped_swiglu(gate, up);
 }
 
 LOCKSTEP_ELEMENT RealPair gated_gradients(ops::ActivationKind kind, Real gate, Real up, Real d_out) {
-  return kind == ops::ActivationKind::swiglu ? swiglu_gradients(gate, up, d_out) : geglu_gradients(gate, up, d_out);
+  if (kind == ops::ActivationKind::swiglu) return swiglu_gradients(gate, up, d_out);
+  return kind == ops::ActivationKind::geglu ? geglu_gradients(gate, up, d_out)
+                                            : clamped_swiglu_gradients(gate, up, d_out);
 }
 
 LOCKSTEP_ELEMENT RealPair rotate(RealPair x, Real cosine, Real sine) {

@@ -179,6 +179,17 @@ class Checker {
     is("k", op.k, op.q.dtype(), op.k.rows(), op.kv_heads() * op.head_size);
     like("v", op.v, op.k);
     like("out", op.out, op.q);
+    if (op.lse) is("lse", op.lse, DType::fp32, 1, op.heads());
+  }
+
+  void operator()(const AttentionSinks& op) const {
+    real("out", op.out);
+    is("sinks", op.sinks, op.out.dtype(), 1, op.lse.cols());
+    is("lse", op.lse, DType::fp32, op.out.rows(), op.sinks.cols());
+    holds(op.out.cols() % op.sinks.cols() == 0, "out must hold whole heads");
+    if (!op.d_out && !op.terms) return;
+    like("d_out", op.d_out, op.out);
+    like("terms", op.terms, op.lse);
   }
 
   void operator()(const LogitStats& op) const {
@@ -256,7 +267,89 @@ class Checker {
     is("amax", op.amax, DType::fp32, 1, 1);
   }
 
+  void operator()(const SelectColumns& op) const {
+    real("in", op.in);
+    is("out", op.out, op.in.dtype(), op.in.rows(), op.columns.cols());
+    like("columns", op.columns, op.columns, DType::int32);
+  }
+
+  void operator()(const Route& op) const {
+    const RoutingRule& rule = op.rule;
+    const int64_t count = op.logits.cols();
+    like("logits", op.logits, op.logits, DType::fp32);
+    like("scores", op.scores, op.logits);
+    if (op.bias) is("bias", op.bias, DType::fp32, 1, count);
+    is("experts", op.experts, DType::int32, op.logits.rows(), op.experts.cols());
+    if (op.favourites) like("favourites", op.favourites, op.experts);
+    like("weights", op.weights, op.experts, DType::fp32);
+    holds(rule.groups >= 1 && rule.groups <= kMostRoutingGroups && count % rule.groups == 0,
+          "there must be 1 to 64 equal groups");
+    holds(rule.chosen_groups <= rule.groups && op.experts.cols() <= count / rule.groups * rule.chosen_groups,
+          "the chosen groups must have enough experts");
+  }
+
+  void operator()(const RouteBackward& op) const {
+    (*this)(op.forward);
+    like("d_weights", op.d_weights, op.forward.weights);
+    like("d_logits", op.d_logits, op.forward.logits);
+    if (!op.samples && !op.counts && !op.terms) return;
+    (*this)(CountChoices{op.forward.experts, op.samples, op.counts});
+    holds(op.counts.cols() == op.d_logits.cols(), "counts must have a column for each expert");
+    is("terms", op.terms, DType::fp32, 2, op.d_logits.rows());
+  }
+
+  void operator()(const CountChoices& op) const {
+    like("experts", op.experts, op.experts, DType::int32);
+    is("samples", op.samples, DType::int32, 1, op.experts.rows());
+    like("counts", op.counts, op.counts, DType::int64);
+  }
+
+  void operator()(const SortByExpert& op) const {
+    like("experts", op.experts, op.experts, DType::int32);
+    like("rows", op.rows, op.experts);
+    holds(op.experts.contiguous() && op.rows.contiguous(), "experts and rows must be contiguous");
+    holds(op.leaves.run > 0 && op.leaves.length > 0 && op.experts.size() > 0, "the leaves must not be empty");
+    row_groups({op.offsets, op.leaf_count()});
+  }
+
+  void operator()(const Permute& op) const {
+    (*this)(Combine{op.out, op.rows, op.in, op.weights});
+    if (op.weights || op.d_weights) like("d_weights", op.d_weights, op.weights);
+  }
+
+  void operator()(const Combine& op) const {
+    real("the tokens", op.out);
+    const int64_t chosen = op.rows ? op.rows.cols() : 1;
+    if (op.rows) is("rows", op.rows, DType::int32, op.out.rows(), chosen);
+    if (op.weights) is("weights", op.weights, DType::fp32, op.out.rows(), chosen);
+    is("the choices", op.in, op.out.dtype(), op.out.rows() * chosen, op.out.cols());
+  }
+
+  void operator()(const GroupedMatmul& op) const {
+    row_groups(op.groups);
+    real("a", op.a);
+    const int64_t n = op.out.cols();
+    const int64_t k = op.a.cols();
+    is("b", op.b, op.a.dtype(), op.groups.count() * (op.transpose_b ? n : k), op.transpose_b ? k : n);
+    is("out", op.out, op.a.dtype(), op.a.rows(), n);
+    if (op.bias) is("bias", op.bias, op.a.dtype(), op.groups.count(), n);
+    holds(!(op.bias && op.accumulate), "bias and accumulate cannot be used together");
+  }
+
+  void operator()(const GroupedGradient& op) const {
+    row_groups(op.groups);
+    real("d_y", op.d_y);
+    is("x", op.x, op.d_y.dtype(), op.d_y.rows(), op.x.cols());
+    is("out", op.out, op.fixed_point ? DType::int64 : DType::fp32, op.groups.count() * op.d_y.cols(), op.x.cols());
+    if (op.fixed_point) records<FixedPoint>("fixed_point", op.fixed_point, DType::fp32, 1);
+  }
+
  private:
+  void row_groups(const RowGroups& groups) const {
+    holds(groups.pieces > 0 && groups.count() > 0, "there must be groups, and pieces in each");
+    is("offsets", groups.offsets, DType::int32, 1, groups.count() * groups.pieces + 1);
+  }
+
   void holds(bool condition, std::string_view rule) const { require(condition, "{}: {}", op_, rule); }
 
   void is(std::string_view name, const Tensor& tensor, DType dtype, int64_t rows, int64_t cols) const {

@@ -16,6 +16,7 @@
 #include "core/ops/activation.h"
 #include "core/ops/attention.h"
 #include "core/ops/bitwise.h"
+#include "core/ops/experts.h"
 #include "core/ops/linear.h"
 #include "core/ops/loss.h"
 #include "core/ops/optimizer.h"
@@ -29,7 +30,9 @@ using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize,
                         ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::SoftCap, ops::RotaryTable,
                         ops::Rotary, ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
                         ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW, ops::AddRows,
-                        ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8>;
+                        ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8, ops::SelectColumns,
+                        ops::AttentionSinks, ops::Route, ops::RouteBackward, ops::CountChoices, ops::SortByExpert,
+                        ops::Permute, ops::Combine, ops::GroupedMatmul, ops::GroupedGradient>;
 
 std::string_view name_of(const Op& op);
 

@@ -104,6 +104,11 @@ LOCKSTEP_PORTABLE inline ClipResult clip_result(const NormPart* parts, int64_t c
 /// False for infinity and NaN.
 LOCKSTEP_PORTABLE inline bool is_usable_norm(double norm) { return norm <= DBL_MAX; }
 
+/// log(exp(a) + exp(b)).
+LOCKSTEP_PORTABLE inline double log_add_exp(double a, double b) {
+  return (a > b ? a : b) + portable::log(1 + portable::exp(-fabs(a - b)));
+}
+
 /// The first key that the query at `position` sees, under its document mask and a sliding window (0: none).
 LOCKSTEP_PORTABLE inline int64_t first_key_in_window(int64_t first_visible, int64_t position, int64_t window) {
   return window > 0 && position + 1 - window > first_visible ? position + 1 - window : first_visible;

@@ -37,6 +37,15 @@ struct Convert {
   bool operator==(const Convert&) const = default;
 };
 
+/// Rearranges columns: out[t, c] = Σ in[t, columns[j, c]] in the order of j, where a negative column adds nothing.
+struct SelectColumns {
+  static constexpr std::string_view kName = "select_columns";
+  Tensor in;       ///< [T, m]
+  Tensor columns;  ///< int32 [terms, n]
+  Tensor out;      ///< [T, n], overwritten
+  bool operator==(const SelectColumns&) const = default;
+};
+
 /// The FP8 copies of a bf16 matrix [r, c], which several ops can write beside their result: value × scale, rounded to
 /// fp32 and then to the nearest FP8 value, ties to even. Values that are too large saturate, infinity too, and NaN
 /// becomes 0x7F. The padding is zeros. From the same values, every back end and every op gives the same bytes.

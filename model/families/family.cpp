@@ -21,12 +21,22 @@ Family gpt_neox_family();
 Family olmo2_family();
 Family olmo3_family();
 Family smollm3_family();
+Family mixtral_family();
+Family qwen2_moe_family();
+Family qwen3_moe_family();
+Family olmoe_family();
+Family granitemoe_family();
+Family gpt_oss_family();
+Family deepseek_v3_family();
 // NOLINTEND(readability-redundant-declaration)
 
 std::span<const Family> families() {
-  static const std::array all = {gpt2_family(),     llama_family(), mistral_family(), qwen2_family(),  qwen3_family(),
-                                 granite_family(),  arcee_family(), gemma2_family(),  gemma3_family(), phi3_family(),
-                                 gpt_neox_family(), olmo2_family(), olmo3_family(),   smollm3_family()};
+  static const std::array all = {gpt2_family(),       llama_family(),   mistral_family(),    qwen2_family(),
+                                 qwen3_family(),      granite_family(), arcee_family(),      gemma2_family(),
+                                 gemma3_family(),     phi3_family(),    gpt_neox_family(),   olmo2_family(),
+                                 olmo3_family(),      smollm3_family(), mixtral_family(),    qwen2_moe_family(),
+                                 qwen3_moe_family(),  olmoe_family(),   granitemoe_family(), gpt_oss_family(),
+                                 deepseek_v3_family()};
   return all;
 }
 
@@ -49,16 +59,20 @@ KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported, con
     const bool is_required = std::ranges::count(required, key) > 0;
     if (differs != is_required && std::ranges::count(supported, key) == 0) keys.push_back(key);
   };
+  check("model.num_experts", static_cast<bool>(spec.moe));
   check("model.position_embedding_type", spec.has_learned_positions());
   check("model.normalization", spec.normalization != ops::NormKind::rmsnorm);
   check("model.squared_relu", spec.squared_relu);
   check("model.geglu", spec.geglu);
   check("model.exact_gelu", spec.exact_gelu);
+  check("model.clamped_swiglu", spec.clamped_swiglu);
   check("model.swiglu", !spec.swiglu);
   check("model.layernorm_zero_centered_gamma", spec.layernorm_zero_centered_gamma);
   check("model.norm_placement", spec.norm_placement != NormPlacement::pre);
   check("model.parallel_residual", spec.parallel_residual);
-  check("model.rotary_percent", spec.rotary_channels() != spec.kv_channels);
+  check("model.multi_latent_attention", spec.multi_latent_attention);
+  check("model.softmax_type", spec.softmax_type != SoftmaxType::vanilla);
+  check("model.rotary_percent", !spec.multi_latent_attention && spec.rotary_channels() != spec.kv_channels);
   check("model.qk_layernorm", spec.qk_layernorm);
   check("model.qk_layernorm_across_heads", spec.qk_layernorm && spec.qk_layernorm_across_heads);
   const int64_t windowed = spec.windowed_layers();
@@ -77,6 +91,17 @@ KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported, con
   check("model.residual_multiplier", spec.residual_multiplier != 1);
   check("model.attention_multiplier", spec.attention_multiplier != 0);
   check("model.logits_scaling", spec.logits_scaling != 1);
+  const MoeSpec& moe = spec.moe;
+  if (!moe) return keys;
+  check("model.moe_layer_freq", spec.has_dense_layers());
+  check("model.moe_shared_expert_intermediate_size", moe.shared_expert_intermediate_size > 0);
+  check("model.moe_shared_expert_gate", moe.shared_expert_gate);
+  check("model.moe_router_score_function", moe.router_score_function != ops::ScoreFunction::softmax);
+  check("model.moe_router_pre_softmax", moe.router_pre_softmax);
+  check("model.moe_router_topk_scaling_factor", moe.router_topk_scaling_factor != 1);
+  check("model.moe_router_num_groups", moe.router_num_groups > 1);
+  check("model.moe_router_logit_bias", moe.router_logit_bias);
+  check("model.moe_router_enable_expert_bias", moe.router_enable_expert_bias);
   return keys;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model/hugging_face/config_fields.h"
+#include "model/hugging_face/expert_layout.h"
 #include "model/hugging_face/names.h"
 #include "model/spec.h"
 
@@ -43,6 +44,8 @@ struct Family {
   std::string_view stored_head = kOutputHead;
   /// The published configs name code of their own in `auto_map`, which computes the same as transformers' class.
   bool has_published_code = false;
+  /// For a mixture of experts: the forms that its files may have. An export has the first.
+  std::vector<hugging_face::ExpertLayout> expert_layouts;
 };
 
 /// Every family. An export uses the family that its model came from, or that `model.family` names, if that can
@@ -64,6 +67,7 @@ KeyNames keys_beyond_llama(const ModelSpec& spec, const KeyNames& supported, con
 inline constexpr int64_t kMostLayers = 4096;
 inline constexpr int64_t kWidest = 1 << 20;
 inline constexpr int64_t kMostHeads = 1 << 14;
+inline constexpr int64_t kMostExperts = 4096;
 inline constexpr int64_t kMostPositions = 1 << 24;
 inline constexpr int64_t kLargestTokenId = std::numeric_limits<int32_t>::max();
 

@@ -61,6 +61,19 @@ std::vector<double> ConfigFields::numbers(const char* key, int64_t count) const 
   return values;
 }
 
+std::vector<int64_t> ConfigFields::indices(const char* key, int64_t highest) const {
+  std::vector<int64_t> values;
+  for (const JsonValue& item : items_or_none(object_[key])) {
+    const double value = number_or_nan(item);
+    values.push_back(value == std::trunc(value) && std::abs(value) <= static_cast<double>(highest)
+                         ? static_cast<int64_t>(value)
+                         : -1);
+  }
+  if (!is_empty(key) && (values.empty() || std::ranges::min(values) < 0))
+    reject(key, fmt::format("it must be a list of integers from 0 to {}", highest));
+  return values;
+}
+
 std::vector<int64_t> ConfigFields::choices(const char* key, int64_t count,
                                            const std::vector<std::string>& supported) const {
   std::vector<int64_t> indices;

@@ -29,6 +29,8 @@ class ConfigFields {
   std::string choice(const char* key, const std::vector<std::string>& supported) const;
   /// A required list of `count` positive numbers.
   std::vector<double> numbers(const char* key, int64_t count) const;
+  /// A list of integers from 0 to `highest`, which may be absent.
+  std::vector<int64_t> indices(const char* key, int64_t highest) const;
   /// A required list of `count` values, each as its index in `supported`, which are written as JSON.
   std::vector<int64_t> choices(const char* key, int64_t count, const std::vector<std::string>& supported) const;
   ConfigFields object(const char* key) const;

@@ -6,6 +6,22 @@
 
 namespace lockstep::hugging_face {
 
+namespace {
+
+/// The quantized weights themselves are checked when they are opened.
+void check_quantization(const ConfigFields& fields) {
+  if (fields.is_empty("quantization_config")) return;
+  const ConfigFields quantization = fields.object("quantization_config");
+  const std::string method = quantization["quant_method"].text();
+  if (method == R"("mxfp4")") return;
+  if (method != R"("fp8")" || !quantization.has("weight_block_size") ||
+      quantization.numbers("weight_block_size", 2) != std::vector<double>{128, 128})
+    fields.reject("quantization_config",
+                  "Lockstep reads only fp32, bf16 and fp16 weights, MXFP4, and FP8 in blocks of 128 × 128");
+}
+
+}  // namespace
+
 Description read_config(const std::string& text, const std::string& source) {
   JsonParser parser;
   const ConfigFields whole(with_context(source, [&] { return parser.parse_object(text); }), source + ": ");
@@ -17,7 +33,7 @@ Description read_config(const std::string& text, const std::string& source) {
   const Family& family = *find_family(is_multimodal ? "gemma3_text" : type);
   const ConfigFields fields = is_multimodal ? whole.object("text_config") : whole;
 
-  whole.require_empty("quantization_config", "Lockstep reads only fp32, bf16 and fp16 weights");
+  check_quantization(whole);
   if (!family.has_published_code)
     whole.require_empty("auto_map", "Lockstep cannot know what the model's own code computes");
   fields.require_empty("pruned_heads", "all layers must have all heads");

@@ -78,7 +78,7 @@ std::string write_config(const ModelSpec& spec, DType dtype, const std::string& 
   }
   const Family& family = find_family_to_export(spec, config.value("model_type", Json()));
   for (const char* outdated : {"rope_parameters", "original_max_position_embeddings", "layer_types",
-                               "transformers_version", "_name_or_path", "auto_map"})
+                               "transformers_version", "_name_or_path", "auto_map", "quantization_config"})
     config.erase(outdated);
 
   const char* values = dtype == DType::fp32 ? "float32" : dtype == DType::bf16 ? "bfloat16" : "float16";

@@ -10,6 +10,7 @@
 #include "core/io/model_folder.h"
 #include "core/io/safetensors.h"
 #include "model/families/family.h"
+#include "model/hugging_face/expert_layout.h"
 #include "model/hugging_face/names.h"
 #include "model/inventory.h"
 #include "model/lora/targets.h"
@@ -83,12 +84,17 @@ void write_tensor(const Assembly& assembly, const WeightSource& source, DType dt
     write(transposed(whole, shape_of(assembly, source.shapes()).back()), assembly.parts.begin()->second, file);
 }
 
+/// The bias that balances experts moves by steps that 16 bits would lose.
+bool stays_in_fp32(const std::string& name) { return name.ends_with(".e_score_correction_bias"); }
+
 void write_file(const fs::path& path, const Assemblies& assemblies, const WeightSource& source, DType dtype) {
   std::vector<SafetensorsEntry> entries;
-  for (const auto& [name, assembly] : assemblies) entries.push_back({name, shape_of(assembly, source.shapes())});
+  for (const auto& [name, assembly] : assemblies)
+    entries.push_back({name, shape_of(assembly, source.shapes()), stays_in_fp32(name)});
   AtomicFile file(path);
   file.write(safetensors_header(entries, dtype));
-  for (const auto& [name, assembly] : assemblies) write_tensor(assembly, source, dtype, file);
+  for (const auto& [name, assembly] : assemblies)
+    write_tensor(assembly, source, stays_in_fp32(name) ? DType::fp32 : dtype, file);
   file.commit();
 }
 
@@ -96,8 +102,10 @@ void write_file(const fs::path& path, const Assemblies& assemblies, const Weight
 /// layer's is adapted.
 std::set<std::string> target_modules(const ModelSpec& spec) {
   const auto last_part = [](const std::string& module) { return module.substr(module.rfind('.') + 1); };
-  const std::vector<MatrixShape> linears = adaptable_modules(spec);
+  std::vector<MatrixShape> linears = adaptable_modules(spec);
+  std::erase_if(linears, [](const MatrixShape& linear) { return is_of_routed_experts(linear.module); });
   std::set<std::string> ambiguous;
+  if (spec.moe) ambiguous = {"gate_proj", "up_proj", "down_proj"};  // peft would take these for the experts' too
   for (const MatrixShape& linear : linears) {
     if (!is_lora_target(spec, linear.module)) ambiguous.insert(last_part(locate(spec, linear.module).module));
   }
@@ -125,6 +133,56 @@ void add_factors(const ModelSpec& spec, const std::string& module, Assemblies& a
                                                                                              lora_b_name(module));
 }
 
+/// LoRA's factors, with the experts' B as peft keeps it: [outputs, r × experts], the expert changing fastest.
+class PeftFactors : public WeightSource {
+ public:
+  PeftFactors(const ModelSpec& spec, const WeightSource& factors)
+      : spec_(spec), factors_(factors), shapes_(factors.shapes()) {
+    for (auto& [name, shape] : shapes_) {
+      if (is_an_experts_b(name)) shape = {shape[0] / spec.moe.num_experts, shape[1] * spec.moe.num_experts};
+    }
+  }
+
+  const Shapes& shapes() const override { return shapes_; }
+
+  std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
+    if (!is_an_experts_b(tensor)) return factors_.read(tensor, rows, cols);
+    const int64_t experts = spec_.moe.num_experts;
+    const int64_t outputs = shapes_.at(tensor).front();
+    const std::vector<float> all = factors_.read(tensor, {0, experts * outputs}, {0, spec_.lora.rank});
+    const bool takes_turns =
+        find_family(spec_.family)->expert_layouts.front().interleaves() && tensor.find("gate_up") != std::string::npos;
+    std::vector<float> values;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t output = takes_turns ? row % 2 * (outputs / 2) + row / 2 : row;
+      for (int64_t col = cols.begin; col < cols.end; ++col)
+        values.push_back(all[(col % experts * outputs + output) * spec_.lora.rank + col / experts]);
+    }
+    return values;
+  }
+
+ private:
+  static bool is_an_experts_b(const std::string& name) {
+    return is_of_routed_experts(name) && name.ends_with(".lora_B.weight");
+  }
+
+  const ModelSpec& spec_;
+  const WeightSource& factors_;
+  Shapes shapes_;
+};
+
+/// Adds the factors of one of the experts' two parameters, and returns its name for peft's `target_parameters`. peft
+/// wraps their module once for each, so that with both the first is in a `base_layer`.
+std::string add_experts_factors(const ModelSpec& spec, const std::string& module, Assemblies& all) {
+  const std::string theirs = locate(spec, module).module;
+  const std::string down = module.substr(0, module.rfind('.')) + ".down_proj";
+  const std::string wrapper =
+      theirs.substr(0, theirs.rfind('.')) + (module != down && is_lora_target(spec, down) ? ".base_layer" : "");
+  all[peft_name(wrapper, ".lora_A.weight")].add({}, lora_a_name(spec, module));
+  all[peft_name(wrapper, ".lora_B.weight")].add({}, lora_b_name(module));
+  return theirs;
+}
+
 /// Adds the whole tensors of the base model that `weights` has, and returns peft's `modules_to_save`. The others are
 /// adapted modules whose vocabulary has grown.
 std::set<std::string> add_whole_tensors(const ModelSpec& spec, const WeightSource& weights, Assemblies& all) {
@@ -138,6 +196,8 @@ std::set<std::string> add_whole_tensors(const ModelSpec& spec, const WeightSourc
   for (const auto& [name, shape] : weights.shapes()) {
     if (is_lora_factor(name)) continue;
     const std::string module = name.substr(0, name.rfind('.'));
+    if (is_of_routed_experts(name) || is_a_router(module))
+      refuse("the run trained {} in full, which its peft adapter cannot record; use --merge-lora", module);
     add(module, name.substr(module.size()), name);
     if (module == kWordEmbedding && spec.ties_embeddings()) add(kOutputHead, ".weight", name);
   }
@@ -146,8 +206,11 @@ std::set<std::string> add_whole_tensors(const ModelSpec& spec, const WeightSourc
 
 }  // namespace
 
-void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSource& weights,
+void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSource& ours,
                    const WeightFormat& format) {
+  const std::unique_ptr<WeightSource> laid_out =
+      spec.moe ? in_layout(ours, spec, find_family(spec.family)->expert_layouts.front()) : nullptr;
+  const WeightSource& weights = laid_out ? *laid_out : ours;
   Assemblies all;
   for (const auto& [name, shape] : weights.shapes()) {
     const Location location = locate_stored(spec, name);
@@ -158,7 +221,8 @@ void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSo
   int64_t room = 0;
   for (const auto& entry : all) {
     const std::vector<int64_t> shape = shape_of(entry.second, weights.shapes());
-    const int64_t bytes = rows_of(shape) * shape.back() * size_of(format.dtype);
+    const int64_t bytes =
+        rows_of(shape) * shape.back() * size_of(stays_in_fp32(entry.first) ? DType::fp32 : format.dtype);
     if (bytes > room) {
       shards.emplace_back();
       room = format.shard_bytes;
@@ -181,8 +245,14 @@ void write_weights(const fs::path& folder, const ModelSpec& spec, const WeightSo
 void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSource& factors, DType dtype,
                    const fs::path& base) {
   Assemblies all;
+  std::set<std::string> parameters;
   for (const MatrixShape& matrix : adaptable_modules(spec)) {
-    if (is_lora_target(spec, matrix.module)) add_factors(spec, matrix.module, all);
+    if (!is_lora_target(spec, matrix.module)) continue;
+    if (is_of_routed_experts(matrix.module)) {
+      parameters.insert(add_experts_factors(spec, matrix.module, all));
+    } else {
+      add_factors(spec, matrix.module, all);
+    }
   }
   std::set<std::string> saved = add_whole_tensors(spec, factors, all);
   std::set<std::string> targets = target_modules(spec);
@@ -195,7 +265,7 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
     if (saved.contains(kOutputHead)) saved.insert(older);
     if (is_lora_target(spec, kOutputHead)) targets.insert(older);
   }
-  write_file(folder / "adapter_model.safetensors", all, factors, dtype);
+  write_file(folder / "adapter_model.safetensors", all, PeftFactors(spec, factors), dtype);
 
   const LoraSpec& lora = spec.lora;
   const std::optional<HubSnapshot> snapshot = snapshot_at(base);
@@ -212,6 +282,7 @@ void write_adapter(const fs::path& folder, const ModelSpec& spec, const WeightSo
       {"fan_in_fan_out", locate(spec, inventory_of(spec).linears.front().module).is_transposed},
       {"bias", "none"},
       {"inference_mode", true}};
+  if (!parameters.empty()) config["target_parameters"] = parameters;
   if (!saved.empty()) config["modules_to_save"] = saved;
   if (spec.ties_embeddings() && saved.contains(kOutputHead)) config["ensure_weight_tying"] = true;
   write_file_atomically(folder / "adapter_config.json", dump_json(config, 2) + "\n");

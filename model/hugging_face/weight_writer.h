@@ -14,7 +14,7 @@ struct WeightFormat {
 
 /// Writes model.safetensors, or shards and their index, a few MiB at a time. A value that is not finite in
 /// `format.dtype` is refused.
-void write_weights(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& weights,
+void write_weights(const std::filesystem::path& folder, const ModelSpec& spec, const WeightSource& ours,
                    const WeightFormat& format);
 
 /// Writes peft's adapter_model.safetensors and adapter_config.json, from the factors that `spec.lora` makes and any

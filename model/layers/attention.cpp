@@ -23,6 +23,14 @@ std::optional<QkNorm> qk_norm(const ModelContext& context, const AttentionSpec& 
   return spec.qk_norm ? std::make_optional<QkNorm>(context, spec, *spec.qk_norm, name, heads) : std::nullopt;
 }
 
+std::vector<Projection> projections_of(const ModelContext& context, const AttentionSpec& spec, const std::string& name,
+                                       const Extent& q_channels, const Extent& kv_channels) {
+  if (spec.latent) return LatentHeads::projections(context, spec.heads, *spec.latent, name);
+  return {{name + ".q_proj", q_channels},
+          {name + ".k_proj", kv_channels, kv_copies_of(context)},
+          {name + ".v_proj", kv_channels, kv_copies_of(context)}};
+}
+
 /// Views of the three parts of a fused [tokens, Q | K | V] tensor.
 struct Qkv {
   Tensor q;
@@ -45,25 +53,29 @@ Attention::Attention(const ModelContext& context, const AttentionSpec& spec, Rot
       layer_(layer),
       q_channels_(Extent::split(spec.heads * spec.head_size, context.groups.grid.tensor())),
       kv_channels_(kv_channels_of(context, spec)),
-      qkv_(context,
-           {{name + ".q_proj", q_channels_},
-            {name + ".k_proj", kv_channels_, kv_copies_of(context)},
-            {name + ".v_proj", kv_channels_, kv_copies_of(context)}},
+      qkv_(context, projections_of(context, spec, name, q_channels_, kv_channels_), context.spec.hidden_size,
            spec.qkv_bias),
+      latent_(spec.latent ? std::make_unique<LatentHeads>(context, spec.heads, *spec.latent, name) : nullptr),
       q_norm_(qk_norm(context, spec, name + ".q_norm", spec.heads)),
       k_norm_(qk_norm(context, spec, name + ".k_norm", spec.kv_heads)),
-      output_(context, name + ".o_proj", q_channels_.global, spec.output_bias),
+      output_(context, name + ".o_proj", spec.heads * spec.value_size(), spec.output_bias),
       qkv_exchange_(context, *context.groups.context,
                     {heads_in(q_channels_, spec), heads_in(kv_channels_, spec), heads_in(kv_channels_, spec)},
                     spec.head_size),
       repeated_exchange_(context, *context.groups.context, std::vector(3, heads_in(q_channels_, spec)), spec.head_size),
       output_exchange_(context, *context.groups.context, {heads_in(q_channels_, spec)}, spec.head_size) {
   if (context.is_bitwise() && spec.kv_heads < spec.heads) grouped_.emplace(context, spec);
+  if (!spec.has_sinks) return;
+  sinks_ = context.table.declare({.name = name + ".sinks",
+                                  .role = ParameterRole::vector,
+                                  .cols = Extent::split(spec.heads, context.groups.grid.tensor()),
+                                  .group = context.group_of(name)});
 }
 
 Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {
   const int64_t head_size = spec_.head_size;
   saved.qkv = qkv_.forward(x, batch, saved.qkv_projection);  // [tokens, (heads + 2 × kv_heads) / tp × head_size]
+  if (latent_) saved.qkv = latent_->forward(saved.qkv, batch, saved.latent);
   if (q_norm_ && k_norm_) {
     const Qkv projected(saved.qkv, q_channels_.held.size());
     saved.q_norm = q_norm_->forward(projected.q);
@@ -87,12 +99,17 @@ Buffer Attention::forward(const Tensor& x, const Microbatch& batch, Saved& saved
   if (cache != nullptr && cache->has_past()) {
     const Qkv past(seen, 0);
     context_.backend.run(ops::DecodeAttention{Qkv(saved.qkv, width).q, past.k, past.v, saved.attention_output,
-                                              head_size, spec_.multiplier, spec_.soft_cap});
+                                              head_size, spec_.multiplier, spec_.soft_cap, saved.lse});
   } else {
     context_.backend.run(op_for(batch, saved, saved.attention_output));
   }
+  if (sinks_) {
+    context_.backend.run(ops::AttentionSinks{context_.table.working(own_sinks(batch, saved.lse.cols())),
+                                             saved.attention_output, saved.lse});
+  }
   // Ulysses all-to-all: [tokens × cp, heads / (tp × cp) × head_size] -> [tokens, heads / tp × head_size].
   if (batch.is_split_by_context()) saved.attention_output = output_exchange_.to_tokens(saved.attention_output);
+  if (latent_) saved.attention_output = latent_->trim(saved.attention_output);
   return output_.forward(saved.attention_output, batch, saved.output_projection);  // [tokens / sp, hidden]
 }
 
@@ -100,11 +117,15 @@ Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Micro
                                  WeightGradients when) const {
   // [tokens / sp, hidden] -> [tokens, heads / tp × head_size]
   Buffer d_attention_output = output_.backward_input(saved.attention_output, d_y, batch, saved.output_projection, when);
-  Buffer output_by_heads;  // exchanged again rather than saved in both layouts
+  Buffer output_by_heads;  // made again rather than saved in both layouts
+  if (latent_) {
+    d_attention_output = latent_->pad(d_attention_output);
+    output_by_heads = latent_->pad(saved.attention_output);
+  }
   if (batch.is_split_by_context()) {
     // Two Ulysses all-to-alls, each to [tokens × cp, heads / (tp × cp) × head_size].
     d_attention_output = output_exchange_.to_heads(d_attention_output);
-    output_by_heads = output_exchange_.to_heads(saved.attention_output);
+    output_by_heads = output_exchange_.to_heads(latent_ ? output_by_heads : saved.attention_output);
   }
   Buffer d_qkv =
       attend_backward(batch, saved, output_by_heads ? output_by_heads : saved.attention_output, d_attention_output);
@@ -119,6 +140,7 @@ Buffer Attention::backward_input(const Tensor& x, const Tensor& d_y, const Micro
     q_norm_->backward(std::move(saved.q_norm), d_projected.q);
     k_norm_->backward(std::move(saved.k_norm), d_projected.k);
   }
+  if (latent_) saved.qkv = latent_->backward(saved.qkv, batch, std::move(saved.latent));
   Buffer d_x = qkv_.backward_input(x, saved.qkv, batch, saved.qkv_projection, when);  // [tokens / sp, hidden]
   add_bias_gradient(context_, qkv_.bias_slot(), saved.qkv);
   if (!qkv_.needs_gradient(saved.qkv_projection)) saved.qkv.reset();
@@ -138,6 +160,12 @@ Buffer Attention::attend_backward(const Microbatch& batch, const Saved& saved, c
   Buffer d_qkv = context_.activation("QKV gradient", out.rows(), width + 2 * forward.k.cols());
   const Qkv d(d_qkv, width);
   context_.backend.run(ops::AttentionBackward{forward, d_out, d.q, d.k, d.v});
+  if (sinks_ && sinks_.group == ParameterGroup::trained) {
+    const Slot own = own_sinks(batch, saved.lse.cols());
+    const Buffer terms = context_.backend.allocate_like({"sinks' gradient"}, saved.lse);
+    context_.backend.run(ops::AttentionSinks{context_.table.working(own), out, saved.lse, d_out, terms});
+    add_bias_gradient(context_, own, terms);
+  }
   return d_qkv;
 }
 
@@ -156,6 +184,13 @@ Buffer Attention::as_projected(Buffer d_qkv, const Microbatch& batch) const {
 void Attention::backward_weight(const Tensor& x, const Tensor& d_y, const Microbatch& batch, Saved& saved) const {
   output_.backward_weight(saved.attention_output, d_y, batch, saved.output_projection);
   qkv_.backward_weight(x, saved.qkv, batch, saved.qkv_projection);
+}
+
+Slot Attention::own_sinks(const Microbatch& batch, int64_t count) const {
+  Slot own = sinks_;
+  own.offset += batch.is_split_by_context() ? context_.groups.context->rank() * count : 0;
+  own.cols = count;
+  return own;
 }
 
 ops::Attention Attention::op_for(const Microbatch& batch, const Saved& saved, const Tensor& out) const {

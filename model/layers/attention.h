@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/layers/grouped_heads.h"
+#include "model/layers/latent_heads.h"
 #include "model/layers/parallel_linear.h"
 #include "model/layers/qk_norm.h"
 #include "model/layers/rotary.h"
@@ -15,6 +16,8 @@ namespace lockstep {
 ///   Q, K    = RoPE(norm(Q)), RoPE(norm(K))  if the spec has RoPE, and QK norm
 ///   O       = softmax(Q Kᵀ / √head_size + mask) V, head by head; the spec may change the scale, and cap the scores
 ///   y       = O W_oᵀ                        row-parallel
+///
+/// With latent attention, `LatentHeads` makes Q, K and V from narrower projections.
 ///
 /// x and y are [tokens / sp, hidden]. The scores are never stored: as in FlashAttention, the backward pass recomputes
 /// them from Q, K and each row's log-sum-exp.
@@ -33,6 +36,7 @@ class Attention {
     Buffer qkv;
     Buffer attention_output;  ///< [tokens, heads / tp × head_size]: the output projection's input
     Buffer lse;               ///< fp32 [tokens × cp, heads / (tp × cp)]: the log-sum-exp of each row of scores
+    LatentHeads::Saved latent;
     QkNorm::Saved q_norm;
     QkNorm::Saved k_norm;
     Linear::Saved qkv_projection;
@@ -57,6 +61,8 @@ class Attention {
   Tensor qk_of(const Tensor& qkv) const {
     return qkv.slice_cols(0, q_channels_.held.size() + kv_channels_.held.size());
   }
+  /// The sinks of the heads that this rank attends with, `count` of them.
+  Slot own_sinks(const Microbatch& batch, int64_t count) const;
   /// The attention op on `saved.qkv`. The backward op is built from the same description.
   ops::Attention op_for(const Microbatch& batch, const Saved& saved, const Tensor& out) const;
   /// The backward pass of that op, from its output and that output's gradient, both by heads. Returns the gradient of
@@ -72,9 +78,11 @@ class Attention {
   Extent q_channels_;
   Extent kv_channels_;
   ColumnParallelLinear qkv_;
+  std::unique_ptr<LatentHeads> latent_;
   std::optional<QkNorm> q_norm_;
   std::optional<QkNorm> k_norm_;
   RowParallelLinear output_;
+  Slot sinks_;
   std::optional<GroupedHeads> grouped_;  ///< only in a bitwise run, and if heads share a KV head
   UlyssesAllToAll qkv_exchange_;
   UlyssesAllToAll repeated_exchange_;  ///< for `grouped_`

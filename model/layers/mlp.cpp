@@ -16,7 +16,7 @@ Mlp::Mlp(const ModelContext& context, const MlpSpec& spec, const std::string& na
     : context_(context),
       spec_(spec),
       channels_(Extent::split(spec.ffn_size, context.groups.grid.tensor())),
-      up_(context, up_projections(spec, name, channels_), spec.bias),
+      up_(context, up_projections(spec, name, channels_), context.spec.hidden_size, spec.bias),
       down_(context, name + ".down_proj", channels_.global, spec.bias) {}
 
 Buffer Mlp::forward(const Tensor& x, const Microbatch& batch, Saved& saved) const {

@@ -19,15 +19,15 @@ std::vector<SplitDepth::Part> outputs_as_depth(const std::vector<Projection>& pr
 }  // namespace
 
 ColumnParallelLinear::ColumnParallelLinear(const ModelContext& context, const std::vector<Projection>& projections,
-                                           bool has_bias)
-    : Linear(context, projections, Extent::whole(context.spec.hidden_size), context.replicated_factor()),
+                                           int64_t inputs, bool has_bias)
+    : Linear(context, projections, Extent::whole(inputs), context.replicated_factor()),
       outputs_(context, *context.groups.tensor, outputs_as_depth(projections)) {
   std::vector<ParameterSpec> weights;
   std::vector<ParameterSpec> biases;
   for (const auto& [name, outputs, copies, padding] : projections) {
     weights.push_back({.name = name + ".weight",
                        .rows = outputs,
-                       .cols = Extent::whole(context.spec.hidden_size),
+                       .cols = Extent::whole(inputs),
                        .copies = copies,
                        .initial_deviation = context.init_std(),
                        .group = context.group_of(name)});
@@ -122,12 +122,10 @@ RowParallelLinear::RowParallelLinear(const ModelContext& context, const std::str
              Extent::split(inputs, context.groups.grid.tensor()), {}),
       inputs_(context, *context.groups.tensor, {{inputs, inputs / context.groups.tensor->size()}}) {
   const ModelSpec& spec = context.spec;
-  // 2 × num_layers such outputs add up in the residual; this scaling keeps its variance independent of the depth.
-  const float deviation = context.init_std() / std::sqrt(static_cast<float>(2 * spec.num_layers));
   weight_ = context.table.declare({.name = name + ".weight",
                                    .rows = Extent::whole(spec.hidden_size),
                                    .cols = Extent::split(inputs, context.groups.grid.tensor()),
-                                   .initial_deviation = deviation,
+                                   .initial_deviation = context.residual_init_std(),
                                    .group = context.group_of(name)});
   if (!has_bias) return;
   bias_ = context.table.declare({.name = name + ".bias",

@@ -24,7 +24,8 @@ namespace lockstep {
 class ColumnParallelLinear : public Linear {
  public:
   /// Several projections of one input, such as Q, K and V, are fused into one GEMM; their outputs lie side by side.
-  ColumnParallelLinear(const ModelContext& context, const std::vector<Projection>& projections, bool has_bias);
+  ColumnParallelLinear(const ModelContext& context, const std::vector<Projection>& projections, int64_t inputs,
+                       bool has_bias);
 
   /// The FP8 cast to fuse into the norm that makes x. With sequence parallelism there is none, because x is
   /// all-gathered before it is cast.

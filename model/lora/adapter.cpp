@@ -27,13 +27,11 @@ Adapter::Adapter(const ModelContext& context, const std::vector<Projection>& pro
     if (!is_lora_target(context.spec, projection.name)) continue;
     const std::string a_name = lora_a_name(context.spec, projection.name);
     if (factors.empty() || factors.back().name != a_name) {
-      // A gets the standard deviation of peft's uniform initialisation. B starts at zero, so the model starts
-      // unchanged.
       factors.push_back({.name = a_name,
                          .rows = Extent::whole(rank),
                          .cols = inputs,
                          .copies = copies,
-                         .initial_deviation = 1 / std::sqrt(3.0F * static_cast<float>(inputs.global))});
+                         .initial_deviation = lora_a_deviation(inputs.global)});
     }
     const Slot b = context.table.declare({.name = lora_b_name(projection.name),
                                           .rows = projection.outputs,

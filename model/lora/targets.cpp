@@ -8,7 +8,8 @@
 namespace lockstep {
 
 bool names_module(const ModelSpec& spec, const std::string& target, const std::string& module) {
-  if (target == "all-linear") return module != kOutputHead && module != kWordEmbedding;
+  if (is_of_routed_experts(module) && target.find("experts") == std::string::npos) return false;
+  if (target == "all-linear") return module != kOutputHead && module != kWordEmbedding && !is_a_router(module);
   if (module == kOutputHead && target == find_family(spec.family)->stored_head) return true;
   const std::string theirs = hugging_face::locate(spec, module).module;
   return theirs == target || theirs.ends_with("." + target);

@@ -79,7 +79,7 @@ class Reader {
       return &history.phases[std::string(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()))];
     };
     column.phase = phase_before("_slowest_rank");
-    if (column.phase != nullptr || name == "step" || name == "alert") return column;
+    if (column.phase != nullptr || name == "step" || name == "alert" || name == "expert_load") return column;
     column.phase = phase_before("_ms");
     column.series = &history.series.emplace(name, buckets_for(name)).first->second;
     return column;
@@ -87,6 +87,8 @@ class Reader {
 
   void add(const Column& column, int64_t step, const JsonValue& value) {
     if (column.name == "alert" && value.type() == JsonValue::Type::string) return add_alert(step, value.string());
+    if (column.name == "expert_load" && value.type() == JsonValue::Type::string)
+      history.expert_load = {step, std::string(value.string())};
     if (!value.is_null() && value.type() != JsonValue::Type::number) return;
     const double number = value.number_or(NAN);
     if (column.series != nullptr) column.series->add(step, number);

@@ -11,7 +11,7 @@ namespace lockstep {
 
 /// What a report shows of one metrics.jsonl. Its size does not grow with the run's length.
 struct History {
-  struct Alert {
+  struct Text {
     int64_t step = 0;
     std::string text;
   };
@@ -22,9 +22,10 @@ struct History {
 
   std::map<std::string, Series, std::less<>> series;  ///< every numeric metric except the slowest ranks
   std::map<std::string, PhaseTotal, std::less<>> phases;
-  int64_t timed_steps = 0;   ///< the number of steps that `phases` covers
-  std::deque<Alert> alerts;  ///< only the earliest and the latest, if there are very many
+  int64_t timed_steps = 0;  ///< the number of steps that `phases` covers
+  std::deque<Text> alerts;  ///< only the earliest and the latest, if there are very many
   int64_t alert_count = 0;
+  Text expert_load;  ///< the last value of that metric
   int64_t last_step = 0;
   int64_t unreadable_lines = 0;
 };

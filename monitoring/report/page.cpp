@@ -73,6 +73,7 @@ json run_data(const ReportedRun& run) {
                {"lastStep", history.last_step},
                {"unreadableLines", history.unreadable_lines},
                {"phases", phases_data(history)},
+               {"expertLoad", {{"step", history.expert_load.step}, {"text", history.expert_load.text}}},
                {"alertCount", history.alert_count},
                {"alerts", json::array()},
                {"series", json::array()}};

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-GradientReducer::GradientReducer(ParameterTable& table, Communicator& replicas, int64_t bucket_elements)
+GradientReducer::GradientReducer(ParameterTable& table, ReplicaGroups replicas, int64_t bucket_elements)
     : table_(table), replicas_(replicas), bucket_elements_(bucket_elements), is_complete_(table.units()) {}
 
 void GradientReducer::open(const Units& units) {
@@ -12,10 +12,10 @@ void GradientReducer::open(const Units& units) {
   // ZeRO-2 and ZeRO-3 keep only a shard of the gradients, so the backward pass gets a temporary buffer for the whole
   // unit.
   for (const Unit unit : units) {
-    if (table_.range_of(unit).size() == 0) continue;
-    open_[unit] =
-        table_.backend().zeros({"unscattered gradients", MemoryCategory::communication},
-                               table_.gradient_sums().held().dtype(), replicas_.size(), table_.owned()[unit].size());
+    if (table_.range_of(unit).size() == 0 || !table_.is_sharded(unit, 2)) continue;
+    open_[unit] = table_.backend().zeros({"unscattered gradients", MemoryCategory::communication},
+                                         table_.gradient_sums().held().dtype(), replicas_of(unit).size(),
+                                         table_.owned()[unit].size());
     table_.lend_gradients(unit, open_[unit]);
   }
 }
@@ -28,7 +28,7 @@ void GradientReducer::close(const Units& units, bool is_final) {
       if (!open_.contains(unit)) continue;
       table_.lend_gradients(unit, {});
       Buffer whole = std::move(open_.extract(unit).mapped());
-      const Communicator::Ticket ticket = replicas_.start_reduce_scatter(whole);
+      const Communicator::Ticket ticket = replicas_of(unit).start_reduce_scatter(whole);
       reduce_scatters_.push_back({unit, std::move(whole), ticket});
     }
   } else if (is_final) {
@@ -41,7 +41,7 @@ void GradientReducer::close(const Units& units, bool is_final) {
     for (const Unit unit : bucket_) elements += table_.range_of(unit).size();
     if (elements >= bucket_elements_) start_bucket();
   }
-  replicas_.progress_in_background();
+  for (const Unit unit : units) replicas_of(unit).progress_in_background();
 }
 
 void GradientReducer::finish() {
@@ -51,8 +51,7 @@ void GradientReducer::finish() {
     is_complete_[unit] = false;
   }
   start_bucket();
-  if (last_ticket_) replicas_.wait(*last_ticket_);
-  last_ticket_.reset();
+  for (const auto& [kind, ticket] : std::exchange(last_tickets_, {})) replicas_.of(kind).wait(ticket);
 
   // The optimizer zeroes only the gradients that this rank owns. At ZeRO-1 that leaves the rest of each unit.
   // Fixed-point sums are all cleared before each step instead.
@@ -70,23 +69,25 @@ void GradientReducer::start_bucket() {
   std::ranges::sort(bucket_);
   for (size_t i = 0; i < bucket_.size(); ++i) {
     Range flat = table_.range_of(bucket_[i]);
+    const UnitKind kind = table_.kind_of(bucket_[i]);
     if (table_.zero_stage() == 1) {
       // ZeRO-1: one reduce-scatter for each unit, since each is sharded by itself.
-      last_ticket_ = replicas_.start_reduce_scatter(table_.gradient_sums().at(flat));
+      last_tickets_[kind] = replicas_.of(kind).start_reduce_scatter(table_.gradient_sums().at(flat));
       continue;
     }
     // No ZeRO: the data-parallel all-reduce, one for each run of adjacent units.
-    while (i + 1 < bucket_.size() && bucket_[i + 1] == bucket_[i] + 1) flat.end = table_.range_of(bucket_[++i]).end;
-    last_ticket_ = replicas_.start_all_reduce(table_.gradient_sums().at(flat));
+    while (i + 1 < bucket_.size() && bucket_[i + 1] == bucket_[i] + 1 && table_.kind_of(bucket_[i + 1]) == kind)
+      flat.end = table_.range_of(bucket_[++i]).end;
+    last_tickets_[kind] = replicas_.of(kind).start_all_reduce(table_.gradient_sums().at(flat));
   }
   bucket_.clear();
 }
 
 void GradientReducer::finish_reduce_scatters() {
   for (const auto& [unit, whole, ticket] : reduce_scatters_) {
-    replicas_.wait(ticket);
+    replicas_of(unit).wait(ticket);
     const Tensor own = table_.gradient_sums().at(table_.owned()[unit]);
-    const Tensor reduced = whole.slice_rows(replicas_.rank(), 1);
+    const Tensor reduced = whole.slice_rows(replicas_of(unit).rank(), 1);
     // own += this rank's reduced shard. Without a bias or dropout, the second op is a plain add.
     table_.backend().run(own.dtype() == DType::int64 ? Op(ops::AddIntegers{reduced, own})
                                                      : ops::BiasDropoutAdd{.in = reduced, .residual = own, .out = own});

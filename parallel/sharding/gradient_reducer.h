@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "parallel/sharding/parameters.h"
 
@@ -16,7 +15,7 @@ namespace lockstep {
 ///   ZeRO-2, ZeRO-3  a reduce-scatter of each unit for each microbatch; only this rank's shard accumulates
 class GradientReducer {
  public:
-  GradientReducer(ParameterTable& table, Communicator& replicas, int64_t bucket_elements);
+  GradientReducer(ParameterTable& table, ReplicaGroups replicas, int64_t bucket_elements);
 
   /// Call `open` before the ops that add to these units' gradients, and `close` after them. `is_final` says that this
   /// step will not open them again.
@@ -32,6 +31,7 @@ class GradientReducer {
     Communicator::Ticket ticket;
   };
 
+  Communicator& replicas_of(Unit unit) const { return replicas_.of(table_.kind_of(unit)); }
   void start_bucket();
   /// Waits for the pending reduce-scatters, and adds this rank's shard of each to its gradients.
   void finish_reduce_scatters();
@@ -41,11 +41,11 @@ class GradientReducer {
   void all_reduce_copies();
 
   ParameterTable& table_;
-  Communicator& replicas_;
+  ReplicaGroups replicas_;
   int64_t bucket_elements_;
   std::vector<bool> is_complete_;  ///< by unit: whether it has joined a bucket in this step
   Units bucket_;
-  std::optional<Communicator::Ticket> last_ticket_;
+  std::map<UnitKind, Communicator::Ticket> last_tickets_;
   std::map<Unit, Buffer> open_;  ///< from ZeRO-2 on, the whole gradients of the open units
   std::vector<PendingReduceScatter> reduce_scatters_;
 };

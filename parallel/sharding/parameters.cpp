@@ -24,17 +24,32 @@ ops::FillNormal initial_values(const ParameterSpec& spec, Range rows, Range cols
           .index_stride = spec.cols.global};
 }
 
-ParameterTable::ParameterTable(Backend& backend, DType working_dtype, int zero_stage, Axis replicas)
+ParameterTable::ParameterTable(Backend& backend, DType working_dtype, int zero_stage, Axis replicas,
+                               std::optional<Axis> expert_replicas)
     : backend_(backend),
       working_dtype_(working_dtype),
-      zero_stage_(replicas.size > 1 ? zero_stage : 0),
-      trained_{replicas},
-      frozen_{replicas} {}
+      zero_stage_(replicas.size > 1 || expert_replicas.value_or(Axis()).size > 1 ? zero_stage : 0),
+      replicas_(replicas),
+      expert_replicas_(expert_replicas) {}
 
-Unit ParameterTable::begin_unit() {
+Unit ParameterTable::begin_unit(UnitKind kind) {
   pad_last_unit();
   for (GroupState* part : {&trained_, &frozen_}) part->units.push_back({{part->size(), part->size()}});
+  kinds_.push_back(kind);
   return units() - 1;
+}
+
+Tensor ParameterTable::declare_buffer(const std::string& name, int64_t length) {
+  ModelBuffer& buffer = buffers_[name];
+  if (!buffer.on_device)
+    buffer = {std::vector<float>(length), backend_.zeros({"buffers", MemoryCategory::weights}, DType::fp32, 1, length)};
+  return buffer.on_device;
+}
+
+void ParameterTable::set_buffer(const std::string& name, std::vector<float> values) {
+  ModelBuffer& buffer = buffers_.at(name);
+  upload_floats(backend_, values, buffer.on_device);
+  buffer.values = std::move(values);
 }
 
 Slot ParameterTable::declare_fused(std::span<const ParameterSpec> parts) {
@@ -151,25 +166,34 @@ void ParameterTable::pad_last_unit() {
   if (units() == 0 || zero_stage_ == 0) return;
   for (GroupState* part : {&trained_, &frozen_}) {
     Range& flat = part->units.back().flat;
-    flat.end = flat.begin + round_up(flat.size(), std::lcm(kSlotAlignment, kShardAlignment * part->replicas.size));
+    flat.end =
+        flat.begin + round_up(flat.size(), std::lcm(kSlotAlignment, kShardAlignment * replicas_of(units() - 1).size));
   }
 }
 
 std::vector<Range> ParameterTable::held(const GroupState& group, int sharded_from_stage) const {
-  if (zero_stage_ < sharded_from_stage) return {{0, group.size()}};
+  return zero_stage_ < sharded_from_stage ? std::vector<Range>{{0, group.size()}} : shares_of_units(group);
+}
+
+std::vector<Range> ParameterTable::shares_of_units(const GroupState& group) const {
   std::vector<Range> shards;
-  for (const UnitState& unit : group.units) {
-    const Range part = group.replicas.share_of(unit.flat.size());
-    shards.push_back({unit.flat.begin + part.begin, unit.flat.begin + part.end});
+  for (Unit unit = 0; unit < units(); ++unit) {
+    const Range flat = group.units[unit].flat;
+    const Range part = replicas_of(unit).share_of(flat.size());
+    shards.push_back({flat.begin + part.begin, flat.begin + part.end});
   }
   return shards;
 }
 
+bool ParameterTable::counts_in_norms(const Parameter& parameter) const {
+  return parameter.counts() && (zero_stage_ > 0 || !expert_replicas_ || replicas_of(parameter.slot.unit).is_first());
+}
+
 std::vector<Block> ParameterTable::counted_blocks(ParameterGroup group) const {
   const GroupState& part = state_of(group);
-  const bool is_sharded = zero_stage_ >= (group == ParameterGroup::frozen ? 3 : 1);
+  const bool goes_by_units = expert_replicas_ || zero_stage_ >= (group == ParameterGroup::frozen ? 3 : 1);
   std::vector<Block> blocks =
-      part.blocks_in(is_sharded ? part.owned : std::vector{part.replicas.share_of(part.size())}, kAnySize);
+      part.blocks_in(goes_by_units ? shares_of_units(part) : std::vector{replicas_.share_of(part.size())}, kAnySize);
   std::erase_if(blocks, [](const Block& block) { return !block.parameter->counts(); });
   return blocks;
 }
@@ -177,7 +201,7 @@ std::vector<Block> ParameterTable::counted_blocks(ParameterGroup group) const {
 Tensor ParameterTable::look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent,
                                int sharded_from_stage) const {
   if (!slot) return {};
-  if (zero_stage_ < sharded_from_stage) return buffer.at(slot.flat()).view(0, slot.rows, slot.cols);
+  if (!is_sharded(slot.unit, sharded_from_stage)) return buffer.at(slot.flat()).view(0, slot.rows, slot.cols);
   require(static_cast<bool>(lent), "unit {} is used outside its lease", slot.unit);
   return lent.view(slot.offset - state_of(slot.group).units[slot.unit].flat.begin, slot.rows, slot.cols);
 }

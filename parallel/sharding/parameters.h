@@ -3,6 +3,8 @@
 #pragma once
 
 #include <limits>
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +38,7 @@ enum class ParameterRole : std::uint8_t {
   embedding,  ///< a table that is looked up; a tied output head is the word embedding
   head,       ///< an untied output head
   matrix,     ///< the weight of a linear layer, or a LoRA factor
+  router,     ///< a matrix that scores the experts
   vector,     ///< a bias, or a norm's gain
 };
 
@@ -57,6 +60,7 @@ struct ParameterSpec {
   float initial_mean = 0;
   float initial_deviation = 0;
   ParameterGroup group = ParameterGroup::trained;
+  int64_t experts = 0;  ///< if not 0, it is so many experts' equal tensors, one after another
 
   bool is_matrix() const { return role != ParameterRole::vector; }
   bool is_frozen() const { return group == ParameterGroup::frozen; }
@@ -76,6 +80,24 @@ ops::FillNormal initial_values(const ParameterSpec& spec, Range rows, Range cols
 /// unit evenly, and all-gathers or reduce-scatters it as a whole.
 using Unit = int;
 using Units = std::vector<Unit>;
+
+/// Experts have other replicas than the dense parameters, and so units of their own.
+enum class UnitKind : std::uint8_t { dense, experts };
+
+/// The ranks that hold the same parameters as this one, for each kind of unit.
+struct ReplicaGroups {
+  Communicator* dense;
+  Communicator* experts = nullptr;
+
+  Communicator& of(UnitKind kind) const { return kind == UnitKind::experts ? *experts : *dense; }
+};
+
+/// State that no gradient changes, such as the bias that balances the experts: a buffer, in PyTorch's sense. Every rank
+/// has all of the model's, whole and in fp32.
+struct ModelBuffer {
+  std::vector<float> values;
+  Buffer on_device;  ///< [1, values]
+};
 
 /// Where a matrix lies in the flat buffers. Modules keep slots, never addresses, and look the tensor up at each use.
 struct Slot {
@@ -125,15 +147,22 @@ struct Block {
 /// "frozen" leaves them out, so the optimizer and the checkpoints never meet them.
 class ParameterTable {
  public:
-  /// With a single replica there is nothing to shard, and the ZeRO stage becomes 0.
-  ParameterTable(Backend& backend, DType working_dtype, int zero_stage = 0, Axis replicas = {});
+  /// A model without experts has no `expert_replicas`. With a single replica of everything there is nothing to shard,
+  /// and the ZeRO stage becomes 0.
+  ParameterTable(Backend& backend, DType working_dtype, int zero_stage = 0, Axis replicas = {},
+                 std::optional<Axis> expert_replicas = {});
 
   /// Starts a new unit, into which later declarations go.
-  Unit begin_unit();
+  Unit begin_unit(UnitKind kind = UnitKind::dense);
   /// Declares the parts side by side, such as Q, K and V, and returns the one matrix (or vector) that they form,
   /// padding included.
   Slot declare_fused(std::span<const ParameterSpec> parts);
   Slot declare(const ParameterSpec& spec) { return declare_fused({&spec, 1}); }
+
+  /// Returns the device's copy of a buffer. One that is not known yet starts as zeros.
+  Tensor declare_buffer(const std::string& name, int64_t length);
+  const std::map<std::string, ModelBuffer>& buffers() const { return buffers_; }
+  void set_buffer(const std::string& name, std::vector<float> values);
 
   /// Ends the declarations. The weights start as zeros.
   void allocate_weights();
@@ -157,6 +186,16 @@ class ParameterTable {
   /// The number of flat positions.
   int64_t size() const { return trained_.size(); }
   Unit units() const { return static_cast<Unit>(trained_.units.size()); }
+  UnitKind kind_of(Unit unit) const { return kinds_[unit]; }
+  Axis replicas_of(Unit unit) const {
+    return kinds_[unit] == UnitKind::experts ? expert_replicas_.value_or(Axis()) : replicas_;
+  }
+  /// Whether ZeRO divides this unit's part of the buffers that it shards from `stage` on.
+  bool is_sharded(Unit unit, int stage) const { return zero_stage_ >= stage && replicas_of(unit).size > 1; }
+  /// Whether a norm of the model takes all the ranks. Otherwise each data-parallel replica owns a whole model.
+  bool norms_span_replicas() const { return zero_stage_ > 0 || expert_replicas_; }
+  /// Whether this rank's owned part of a parameter counts in such a norm, which has each element once.
+  bool counts_in_norms(const Parameter& parameter) const;
   /// A unit's flat positions; empty for a unit that is all frozen.
   Range range_of(Unit unit) const { return trained_.units[unit].flat; }
 
@@ -213,7 +252,6 @@ class ParameterTable {
 
   /// One group's parameters, which share one numbering of flat positions.
   struct GroupState {
-    Axis replicas;
     std::vector<Parameter> parameters;
     std::vector<UnitState> units;
     std::vector<Range> owned;
@@ -230,11 +268,17 @@ class ParameterTable {
   void pad_last_unit();
   /// The flat positions that this rank holds of a buffer that ZeRO shards from `sharded_from_stage` on.
   std::vector<Range> held(const GroupState& group, int sharded_from_stage) const;
+  /// This rank's equal share of each unit, among the unit's replicas.
+  std::vector<Range> shares_of_units(const GroupState& group) const;
   Tensor look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent, int sharded_from_stage) const;
 
   Backend& backend_;
   DType working_dtype_;
   int zero_stage_;
+  Axis replicas_;
+  std::optional<Axis> expert_replicas_;
+  std::vector<UnitKind> kinds_;
+  std::map<std::string, ModelBuffer> buffers_;
   GroupState trained_;
   GroupState frozen_;
   FlatBuffer weights_;

@@ -7,7 +7,7 @@ WeightGatherer::Lease::Lease(WeightGatherer& gatherer, Units units) : gatherer_(
   for (const Unit unit : units_) {
     const auto gather = gatherer_.gathers_.find(unit);
     if (gather == gatherer_.gathers_.end()) continue;
-    gatherer_.replicas_.wait(gather->second.ticket);
+    gatherer_.replicas_of(unit).wait(gather->second.ticket);
     for (const ParameterGroup group : {ParameterGroup::trained, ParameterGroup::frozen})
       gatherer_.table_.lend_weights(unit, group, gather->second.part(group));
   }
@@ -29,7 +29,7 @@ void WeightGatherer::begin_pass() {
 
 void WeightGatherer::end_pass() {
   refresh_up_to(table_.units());  // a replica that had nothing to evaluate must still join the all-gathers
-  for (const auto& [unit, gather] : gathers_) replicas_.wait(gather.ticket);
+  for (const auto& [unit, gather] : gathers_) replicas_of(unit).wait(gather.ticket);
   gathers_.clear();
 }
 
@@ -41,24 +41,24 @@ void WeightGatherer::refresh_up_to(Unit end) {
   for (; first_stale_ < end; ++first_stale_) {
     const Range flat = table_.range_of(first_stale_);
     if (flat.size() == 0) continue;
-    gathers_[first_stale_].ticket = replicas_.start_all_gather(table_.working_weights().at(flat));
-    replicas_.progress_in_background();
+    gathers_[first_stale_].ticket = replicas_of(first_stale_).start_all_gather(table_.working_weights().at(flat));
+    replicas_of(first_stale_).progress_in_background();
   }
 }
 
 void WeightGatherer::gather_shards(Unit unit) {
-  if (gathers_.contains(unit)) return;
+  if (gathers_.contains(unit) || !table_.is_sharded(unit, 3)) return;
   Backend& backend = table_.backend();
   for (const ParameterGroup group : {ParameterGroup::frozen, ParameterGroup::trained}) {
     const Tensor own = table_.working_shard(unit, group);
     if (own.size() == 0) continue;
     Gather& gather = gathers_[unit];
-    const Tensor whole = gather.part(group) =
-        backend.allocate({"gathered weights", MemoryCategory::gathered}, own.dtype(), replicas_.size(), own.size());
-    backend.run(ops::Convert{own, whole.slice_rows(replicas_.rank(), 1)});
-    gather.ticket = replicas_.start_all_gather(whole);
+    const Tensor whole = gather.part(group) = backend.allocate({"gathered weights", MemoryCategory::gathered},
+                                                               own.dtype(), replicas_of(unit).size(), own.size());
+    backend.run(ops::Convert{own, whole.slice_rows(replicas_of(unit).rank(), 1)});
+    gather.ticket = replicas_of(unit).start_all_gather(whole);
   }
-  replicas_.progress_in_background();
+  replicas_of(unit).progress_in_background();
 }
 
 }  // namespace lockstep

@@ -37,7 +37,7 @@ class WeightGatherer {
     all_at_once,
   };
 
-  WeightGatherer(ParameterTable& table, Communicator& replicas, Pace pace = Pace::one_unit_ahead)
+  WeightGatherer(ParameterTable& table, ReplicaGroups replicas, Pace pace = Pace::one_unit_ahead)
       : table_(table), replicas_(replicas), pace_(pace) {}
 
   /// Call `begin_pass` before any use of the weights, and `end_pass` after it. Outside the two, no all-gather is in
@@ -56,13 +56,14 @@ class WeightGatherer {
     Buffer& part(ParameterGroup group) { return group == ParameterGroup::frozen ? frozen : trained; }
   };
 
+  Communicator& replicas_of(Unit unit) const { return replicas_.of(table_.kind_of(unit)); }
   /// ZeRO-1 and ZeRO-2: starts the in-place all-gathers of the stale units before `end`.
   void refresh_up_to(Unit end);
   /// ZeRO-3: starts the all-gather of a unit into temporary buffers, unless it has been started already.
   void gather_shards(Unit unit);
 
   ParameterTable& table_;
-  Communicator& replicas_;
+  ReplicaGroups replicas_;
   Pace pace_;
   Unit first_stale_ = std::numeric_limits<Unit>::max();
   std::map<Unit, Gather> gathers_;

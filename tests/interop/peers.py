@@ -209,7 +209,11 @@ def loss_of(model, samples):
 
 def optimizer_for(model, lr):
     trained = [p for p in model.parameters() if p.requires_grad]
-    groups = [{"params": [p for p in trained if p.dim() == dim], "weight_decay": 0.01 * (dim == 2)} for dim in (1, 2)]
+    vectors = {p for name, p in model.named_parameters() if p.dim() == 1 or name.endswith("_bias")}
+    groups = [
+        {"params": [p for p in trained if (p in vectors) == kind], "weight_decay": 0.01 * (not kind)}
+        for kind in (True, False)
+    ]
     return torch.optim.AdamW([group for group in groups if group["params"]], lr=lr)
 
 

@@ -124,7 +124,7 @@ int64_t Rig::count_parameters() {
   std::array<double, 1> sum{};
   for (const auto* group : {&table.parameters(), &table.frozen_parameters()}) {
     for (const Parameter& parameter : *group) {
-      if (parameter.counts() && rank_.grid.replicas().is_first())
+      if (parameter.counts() && table.replicas_of(parameter.slot.unit).is_first())
         sum[0] += static_cast<double>(parameter.slot.flat().size());
     }
   }

@@ -20,6 +20,8 @@ std::vector<double> numbers_in(const StepResult& result) {
           result.grad_norm,
           result.param_norm,
           result.loss_scale,
+          result.routing.balance_loss,
+          result.routing.z_loss,
           static_cast<double>(result.num_zeros),
           result.applied ? 1.0 : 0.0};
 }

@@ -182,6 +182,42 @@ std::vector<Change> changes_for_families() {
   };
 }
 
+std::vector<Change> changes_for_experts() {
+  const std::string experts = "model.num_experts=8 model.init_method_std=0.3";
+  const std::string shared = experts + " model.moe_shared_expert_intermediate_size=8";
+  const std::string groups = experts + " model.moe_router_num_groups=4";
+  const std::string latent = "model.multi_latent_attention=true model.init_method_std=0.3";
+  return {
+      {"model.num_experts=4", trains_differently},
+      {"model.moe_router_topk=3", trains_differently, experts},
+      {"model.moe_ffn_hidden_size=8", trains_differently, experts},
+      {"model.moe_layer_freq=2", trains_differently, experts},
+      {"model.moe_shared_expert_intermediate_size=8", trains_differently, experts},
+      {"model.moe_shared_expert_gate=true", trains_differently, shared},
+      {"model.moe_router_score_function=sigmoid", trains_differently, experts},
+      {"model.moe_router_pre_softmax=true", trains_differently, experts},
+      {"model.moe_router_topk_scaling_factor=2", trains_differently, experts},
+      {"model.moe_router_num_groups=4", trains_differently, experts},
+      {"model.moe_router_group_topk=2", trains_differently, groups},
+      {"model.moe_router_logit_bias=true", trains_differently, experts},
+      {"model.moe_router_enable_expert_bias=false", ends_with(2, "has no bias to move"),
+       experts + " model.moe_router_bias_update_rate=0.1"},
+      {"model.moe_aux_loss_coeff=1", trains_differently, experts},
+      {"model.moe_z_loss_coeff=1", trains_differently, experts},
+      {"model.moe_router_bias_update_rate=0.1", trains_differently, experts},
+      {"parallel.expert=2", only_shows("with expert 2"), experts, 2},
+      {"model.clamped_swiglu=true", trains_differently},
+      {"model.softmax_type=learnable", trains_differently},
+      {"model.multi_latent_attention=true", trains_differently},
+      {"model.q_lora_rank=8", trains_differently, latent},
+      {"model.kv_lora_rank=8", trains_differently, latent},
+      {"model.qk_head_dim=100", trains_differently, latent},
+      {"model.qk_pos_emb_head_dim=8", trains_differently, latent},
+      {"model.v_head_dim=8", trains_differently, latent},
+      {"model.rotary_interleaved=true", trains_differently, latent},
+  };
+}
+
 std::vector<Change> changes_for_fine_tuning() {
   const std::string scaled = "model.rope_scaling_factor=4";
   const std::string by_frequency = scaled + " model.rope_original_length=128";
@@ -345,8 +381,9 @@ TEST_F(EveryKey, HasItsEffectOrItsRefusal) {
                                    "parallel.overlap_communication"};
   std::map<std::pair<std::string, int>, Observation> unchanged = {{{"", 1}, observe("", 1)}};
   ASSERT_FALSE(trains_differently.holds(unchanged.begin()->second, observe("", 1))) << "the same run twice";
-  for (const auto& part : {changes_of_the_model(), changes_of_the_training(), changes_for_scale(),
-                           changes_for_families(), changes_for_fine_tuning(), changes_of_the_monitors()}) {
+  for (const auto& part :
+       {changes_of_the_model(), changes_of_the_training(), changes_for_scale(), changes_for_families(),
+        changes_for_experts(), changes_for_fine_tuning(), changes_of_the_monitors()}) {
     for (const auto& [assignment, effect, setting, ranks] : part) {
       const auto [entry, is_new] = unchanged.try_emplace({setting, ranks});
       if (is_new) entry->second = observe(setting, ranks);

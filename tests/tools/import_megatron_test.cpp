@@ -9,7 +9,8 @@ touch ran
 TP=${TP:-2} WIDTH=16
 MODEL=(--num-layers 2 --hidden-size $((WIDTH * 2)) # --swiglu
        --num-attention-heads 4 --group-query-attention --num-query-groups 2)
-MODEL+=(--position-embedding-type rope --window-size 7,0 --num-experts 8)
+MODEL+=(--position-embedding-type rope --window-size 7,0 --mtp-num-layers 1
+        --num-experts 8 --moe-aux-loss-coeff 1e-2 --moe-input-jitter-eps 0.1)
 DATA="--data-path 3 ids 1 more --split 9,1,0 --vocab-size 257 --tokenizer-type NullTokenizer --seq-length 16"
 if [ -n "$FAST" ]; then DATA="$DATA --fp16"; fi
 torchrun --nproc_per_node 8 pretrain_gpt.py "${MODEL[@]}" $DATA --tensor-model-parallel-size $TP \
@@ -17,12 +18,12 @@ torchrun --nproc_per_node 8 pretrain_gpt.py "${MODEL[@]}" $DATA --tensor-model-p
 )sh");
   const Outcome imported = succeed("TP=4 lockstep import-megatron launch.sh | tee b.yaml && test ! -e ran");
   for (const char* line :
-       {"family: gpt2", "hidden_size: 32", "num_key_value_heads: 2", "sliding_window: 8", "tensor: 2\n",
-        "hidden_dropout: 0.1", "lr_warmup_iters: 2", R"({path: "ids", weight: 3})", "precision: fp32"})
+       {"family: gpt2", "hidden_size: 32", "num_key_value_heads: 2", "sliding_window: 8", "num_experts: 8",
+        "tensor: 2\n", "hidden_dropout: 0.1", "lr_warmup_iters: 2", R"({path: "ids", weight: 3})", "precision: fp32"})
     EXPECT_TRUE(contains(imported.out, line));
   EXPECT_FALSE(contains(imported.out, "swiglu"));
-  for (const char* left :
-       {"--num-experts 8: Lockstep has no", "--fp16: it is in a branch", "--save `touch ran`: only running"})
+  for (const char* left : {"--mtp-num-layers 1: Lockstep has no", "0.1: Lockstep's routers have no jitter",
+                           "is always seq_aux_loss", "--fp16: it is in a branch", "--save `touch ran`: only running"})
     EXPECT_TRUE(contains(imported.err, left));
 
   succeed("lockstep prepare text.txt --output ids && lockstep prepare a.yaml launch.sh --output more");

@@ -183,10 +183,20 @@ TEST_F(Planning, NamesTheAttentionPathAndHasNoCliffs) {
                        "attention   the SLOW portable kernels, because cuDNN's attention dropout"));
 }
 
+TEST_F(Planning, AMixtureIsTimedByItsActiveParametersAndSearchedOverExpertSizes) {
+  const nlohmann::json result = plan("--ranks 16 --hardware h100 --search parallel.expert=1 parallel.zero_stage=0",
+                                     "'" + source_path("configs/qwen3-30b-a3b.yaml") + "'");
+  EXPECT_EQ(result["active_parameters"], 3'353'032'704);
+  EXPECT_EQ(result["fits"], false);
+  EXPECT_GT(result["mfu"], 0.05);  // not at the rate of an elementwise op
+  EXPECT_TRUE(contains(result["layouts"][0].dump(), "parallel.expert="));
+}
+
 TEST_F(Planning, EveryShippedConfigFitsWhatItIsFor) {
   const std::map<std::string, std::pair<int, int64_t>> ranks_and_parameters = {
-      {"gpt2-124m", {8, 124'439'808}}, {"llama3-70b", {256, 70'553'706'496}}, {"llama3-8b", {8, 8'030'261'248}},
-      {"lora", {1, 134'515'008}},      {"shakespeare", {1, 834'432}},         {"tiny", {2, 755'072}}};
+      {"gpt2-124m", {8, 124'439'808}}, {"llama3-70b", {256, 70'553'706'496}},  {"llama3-8b", {8, 8'030'261'248}},
+      {"lora", {1, 134'515'008}},      {"shakespeare", {1, 834'432}},          {"tiny", {2, 755'072}},
+      {"tiny-moe", {2, 2'233'728}},    {"qwen3-30b-a3b", {16, 30'532'122'624}}};
   size_t planned = 0;
   for (const auto& file : std::filesystem::directory_iterator(source_path("configs"))) {
     if (file.path().extension() != ".yaml") continue;

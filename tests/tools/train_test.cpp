@@ -163,7 +163,7 @@ TEST_F(ProgramTest, BenchPrintsOneLineOfJson) {
       nlohmann::json::parse(succeed("lockstep bench tiny --json training.train_iters=1 --save-in disk && rmdir disk")
                                 .out)["checkpoint_gb"],
       809856 * 12e-9);
-  expect_refusal("lockstep bench huge", "choose tiny, gpt2-124m, llama-135m, llama-long or qwen2.5-1.5b");
+  expect_refusal("lockstep bench huge", "choose tiny, gpt2-124m, llama-135m, llama-long, moe-small or qwen2.5-1.5b");
   expect_refusal("lockstep bench tiny data.train=text.txt", "has no effect on a benchmark");
 }
 

@@ -75,7 +75,7 @@ TEST(Config, AMistakeInTheFileNamesItsLine) {
       {"  clip_grad: nan", "optimizer.clip_grad must be a number"},
       {"  clip_grad: [1]", "must be a number ≥ 0, not [1]"},
       {"  lr_decay_style: cos", "must be constant, linear, cosine, wsd or inverse_square_root, not 'cos'"},
-      {"moe:\n  experts: 3", "a.yaml:11: unknown key moe.experts: this version has nothing like it"},
+      {"vision:\n  patches: 3", "a.yaml:11: unknown key vision.patches: this version has nothing like it"},
       {"parallel: 2", "a.yaml:10: parallel is a section"},
       {"  min_lr: [", "not valid YAML"},
       {"\tmin_lr: 0", "not tabs"},

@@ -141,7 +141,11 @@ TEST_F(Gpus, BitwiseLayoutsHaveOneGpusBits) {
       {2,
        {"run.precision=fp8", "fp8.recipe=tensorwise", "model.hidden_size=16", "model.ffn_hidden_size=16",
         "model.kv_channels=16"},
-       {"training.recompute=full"}}};
+       {"training.recompute=full"}},
+      {2, {"run.precision=bf16", "model.num_experts=4"}, {"parallel.expert=2"}},
+      {4,
+       {"model.num_experts=4", "model.family=gpt_oss", "model.moe_router_topk=2"},
+       {"parallel.expert=2", "parallel.tensor=2", "parallel.zero_stage=2"}}};
   for (const Case& each : cases) {
     SCOPED_TRACE(testing::PrintToString(each.model + each.layout));
     on_ranks(each.ranks, [&](World& world) {

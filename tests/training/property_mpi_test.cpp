@@ -120,9 +120,24 @@ Draw draw_any(Dice& dice) {
   return draw;
 }
 
-Draw draw_valid(Dice& dice) {
+void add_experts(Dice& dice, Draw& draw) {
+  draw.model = draw.model + Overrides{dice.set("model.num_experts", {"4", "12"}),
+                                      dice.set("model.moe_router_topk", {"2", "3"}),
+                                      dice.set("model.moe_router_score_function", {"softmax", "sigmoid"}),
+                                      dice.flag("model.moe_router_pre_softmax"),
+                                      dice.set("model.moe_layer_freq", {"1", "2"}),
+                                      dice.set("model.moe_shared_expert_intermediate_size", {"0", "12"}),
+                                      dice.set("model.moe_aux_loss_coeff", {"0", "0.1"}),
+                                      dice.set("model.moe_z_loss_coeff", {"0", "0.01"}),
+                                      dice.set("model.moe_router_bias_update_rate", {"0", "0.05"}),
+                                      dice.set("model.softmax_type", {"vanilla", "learnable"})};
+  draw.layout.push_back(dice.set("parallel.expert", {"1", "2", "2", "3", "4"}));
+}
+
+Draw draw_valid(Dice& dice, bool has_experts) {
   while (true) {
     Draw draw = draw_any(dice);
+    if (has_experts) add_experts(dice, draw);
     try {
       resolved_config(draw.model + draw.layout, draw.ranks);
       if (draw.ranks <= kMostRanks) return draw;
@@ -198,7 +213,7 @@ TEST(AnyLayout, TrainsAsOneRankDoes) {
   const int count = std::stoi(environment_variable("LOCKSTEP_DRAWS").value_or("48"));
   for (int seed = first; seed < first + count; ++seed) {
     Dice dice(seed);
-    Draw draw = draw_valid(dice);
+    Draw draw = draw_valid(dice, seed % 3 == 2);
     const Overrides recompute = {dice.set("training.recompute", {"selective", "full"}),
                                  dice.set("training.recompute_num_layers", {"null", "1"})};
     const Overrides precision = {dice.set("run.precision", {"fp32", "bf16", "fp16", "fp8"})};

@@ -89,7 +89,7 @@ TEST(Zero, UpdatedWeightsAreGatheredAsTheyAreAskedForOrAllAtOnce) {
     ParameterTable& table = rig.trainer().parameters();
     const auto gathers_so_far = [&](WeightGatherer::Pace pace) {
       CountingGroup replicas(world.place());
-      WeightGatherer gatherer(table, replicas, pace);
+      WeightGatherer gatherer(table, {&replicas}, pace);
       std::vector<int> counts;
       gatherer.begin_pass();
       for (Unit unit = 0; unit < 2; ++unit) {
@@ -186,7 +186,8 @@ TEST(APlantedFault, IsNamedByVerifyAndStopsASave) {
         Log log(world);
         return failure_of([&] {
           judge({compare_step({&many.trainer(), many.batches(1)},
-                              {world.rank() == 0 ? &one.trainer() : nullptr, one.batches(1)}, 1, world)},
+                              {world.rank() == 0 ? &one.trainer() : nullptr, one.batches(1)}, 1, false, world)
+                     .differences},
                 1e-5, log);
         });
       };

@@ -12,7 +12,7 @@ import sys
 
 from runs import HERE, PROGRAM, bench, in_turn, median, positive, print_header, print_row, ratio
 
-WORKLOADS = ["tiny", "gpt2-124m", "llama-135m", "llama-long"]
+WORKLOADS = ["tiny", "gpt2-124m", "llama-135m", "llama-long", "moe-small"]
 AVX2 = {
     "LOCKSTEP_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",

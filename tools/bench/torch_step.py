@@ -50,12 +50,31 @@ def llama(layers: int, hidden: int, heads: int, kv_heads: int, ffn: int, vocab: 
     )
 
 
+def mixture() -> transformers.PretrainedConfig:
+    return transformers.Qwen3MoeConfig(
+        num_hidden_layers=8,
+        hidden_size=512,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        head_dim=64,
+        num_experts=32,
+        num_experts_per_tok=4,
+        moe_intermediate_size=384,
+        norm_topk_prob=True,
+        vocab_size=8192,
+        tie_word_embeddings=True,
+        use_cache=False,
+        experts_implementation="grouped_mm",
+    )
+
+
 # name: (model, sequences per step, sequence length)
 WORKLOADS = {
     "tiny": (gpt2(4, 128, 4, 65, 64), 12, 64),
     "gpt2-124m": (gpt2(12, 768, 12, 50257, 1024), 4, 256),
     "llama-135m": (llama(30, 576, 9, 3, 1536, 49152), 2, 512),
     "llama-long": (llama(4, 512, 8, 2, 1408, 8192), 2, 4096),
+    "moe-small": (mixture(), 4, 512),
 }
 
 

@@ -139,8 +139,7 @@ Json describe_dataset(const std::string& path) {
 std::string describe_config(const InspectArguments& arguments, World& world, Log& log) {
   Config config = read_config(arguments.path, arguments.overrides);
   const ResumeState resume =
-      find_resume_state(config, Need::nothing, world, log,
-                        static_cast<int>(config.parallel.tensor * config.parallel.pipeline * config.parallel.context));
+      find_resume_state(config, Need::nothing, world, log, static_cast<int>(config.parallel.fewest_ranks()));
   if (arguments.step == 0) return printable(config_as_yaml(config));
   RunData data(config, resume.tokenizer, world, log, resume.history(), resume.counters().step,
                resume.counters().consumed_tokens);

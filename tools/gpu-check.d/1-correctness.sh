@@ -2,6 +2,7 @@
 # Part 1: does this GPU compute what the CPU and the float64 references do, on the fast paths?
 
 halfway=run.exit_interval=$(scaled 6 2)
+experts=(model.num_experts=4 model.moe_router_topk=2)
 
 expect_a_resume() { grep -q 'resumed from step' "$1/train.log" || fail "$1 did not resume"; }
 
@@ -72,12 +73,25 @@ bitwise_layouts() {
   run "${mpirun[@]}" -np 2 lockstep verify bitwise --replay parallel.context=2
 }
 
+expert_ranks() {
+  # shellcheck disable=SC2034 # gpu_job reads attention_path
+  local attention_path='the (SLOW )?portable' mode=(run.bitwise=true run.share_gpus=true "${experts[@]}")
+  train_text cuda experts "${mode[@]}"
+  ranks=2 train_text cuda experts-split "${mode[@]}" parallel.expert=2
+  expect_the_same_bits experts experts-split
+}
+
 # trains_as_the_cpu NAME TOLERANCE OVERRIDE...
 trains_as_the_cpu() {
   if [[ $* == *fp8* ]]; then needs_fp8; fi
   train_text cuda "$1" "${@:3}"
   train_text cpu "$1-cpu" "${@:3}"
   expect_the_same_training "$1" "$1-cpu" "$2"
+}
+
+latent_attention() {
+  trains_as_the_cpu deepseek 0.01 model.family=deepseek_v3 "${experts[@]}" model.{num_key_value_heads,kv_channels}=null \
+    model.{q,kv}_lora_rank=32 model.{qk,qk_pos_emb,v}_head_dim="$(scaled 32 8)" model.moe_router_bias_update_rate=0.001
 }
 
 # configs/lora.yaml on a base that is trained here. Each line of the text is an example, to be completed from its start.
@@ -103,10 +117,10 @@ sanitized() {
 }
 
 documents=--mean-document-length=$(scaled 600 40)
-check "text, stopped and resumed, against the CPU" 35 stopped_and_resumed
-check "the op suite" 90 op_suite "$(scaled '*/cuda_*' '*/cuda_cudnn_bf16:*.Activations*/cuda_*')"
+check "text, stopped and resumed, against the CPU" 30 stopped_and_resumed
+check "the op suite" 85 op_suite "$(scaled '*/cuda_*' '*/cuda_cudnn_bf16:*.Activations*/cuda_*')"
 check "graphs on and off" 20 graphs_change_no_bit dense
-check "graphs on and off, packed" 25 packed_graphs_change_no_bit
+check "graphs on and off, packed" 20 packed_graphs_change_no_bit
 check "Llama 3 8B's shape, packed at 8,192" 20 real_shape 4096 32 8 14336 "$documents"
 check "Qwen2.5-7B's shape, packed at 8,192" 20 real_shape 3584 28 4 18944 model.add_qkv_bias=true "$documents"
 check "Llama 3.2 3B's shape, in documents of 8,192" 20 real_shape 3072 24 8 8192 --document-length=8192
@@ -115,7 +129,7 @@ check "Gemma 2 27B's shape, with its soft cap, packed" 15 real_shape 4608 32 16 
   model.attn_logit_softcapping=50 model.window_attn_skip_freq=2 "model.sliding_window=$(scaled 4096 48)" "$documents"
 check "128k tokens, with the heads of one of Llama 3 8B's eight context ranks" 25 real_shape 512 4 1 1792 \
   data.seq_length=131072 training.global_batch_size=1 training.micro_batch_size=1
-check "ramps, a save and a resume, against an unbroken run" 30 ramps_and_a_resume
+check "ramps, a save and a resume, against an unbroken run" 25 ramps_and_a_resume
 check "the LoRA example, against the CPU" 20 lora_example
 check "FP8 with delayed scaling, against the CPU" 15 trains_as_the_cpu delayed 0.03 run.precision=fp8
 check "FP8 with tensorwise scaling, against the CPU" 15 trains_as_the_cpu tensorwise 0.03 run.precision=fp8 \
@@ -127,8 +141,11 @@ check "GPT-NeoX, against the CPU" 10 trains_as_the_cpu neox 0.01 model.family=gp
 check "OLMo 3 with YaRN, against the CPU" 10 trains_as_the_cpu olmo 0.01 model.family=olmo3 model.rope_type=yarn \
   model.rope_scaling_factor=4 model.rope_original_length=64 model.rotary_base_local=100 model.sliding_window=48 \
   model.window_attn_skip_freq=2
+check "gpt-oss, against the CPU" 10 trains_as_the_cpu oss 0.01 model.family=gpt_oss "${experts[@]}"
+check "DeepSeek-V3, against the CPU" 10 latent_attention
 check "run.bitwise, on three layouts" 30 bitwise_layouts
-check "compute-sanitizer's memcheck" 70 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
+check "run.bitwise, on two expert ranks" 15 expert_ranks
+check "compute-sanitizer's memcheck" 60 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
 with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy AdamW Embed QuantizePads SumRows Activation Bitwise \
-  FixedPoint ExactSums)
-check "compute-sanitizer's racecheck" 50 sanitized racecheck "${with_shared_memory%:}"
+  FixedPoint ExactSums Experts)
+check "compute-sanitizer's racecheck" 45 sanitized racecheck "${with_shared_memory%:}"

@@ -37,6 +37,11 @@ bitwise() {
   attention_path='the (SLOW )?portable' variant gpt2 bf16 0.02 run.bitwise=true --profile
 }
 
+# A token's four experts are together as wide as the dense model's MLP.
+mixture() {
+  variant gpt2 bf16 0.1 model.{num_experts=32,moe_router_topk=4} "model.moe_ffn_hidden_size=$(scaled 768 8)" --profile
+}
+
 one_connection() {
   needs_several_gpus
   local layout=(run.precision=bf16 parallel.tensor=2 parallel.sequence_parallel=true
@@ -55,7 +60,8 @@ check "Qwen2.5-1.5B in FP8" 35 headline qwen fp8 73000
 check "GPT-2 124M in FP8" 25 headline gpt2 fp8
 check "GPT-2 124M, packed" 30 packed_documents gpt2
 check "Qwen2.5-1.5B, packed" 40 packed_documents qwen
-check "GPT-2 124M, run.bitwise=true" 50 bitwise
+check "GPT-2 124M, run.bitwise=true" 40 bitwise
+check "GPT-2 124M as a mixture of experts" 25 mixture
 
 check "GPT-2 124M, run.deterministic_attention=false" 17 variant gpt2 bf16 0.02 run.deterministic_attention=false
 check "Qwen2.5-1.5B, run.deterministic_attention=false" 26 variant qwen bf16 0.02 run.deterministic_attention=false
@@ -64,7 +70,7 @@ check "Qwen2.5-1.5B, fp8.fast_accumulation=true" 24 variant qwen fp8 0.03 fp8.fa
 check "GPT-2 124M, run.gelu_epilogue=true" 17 variant gpt2 bf16 0.02 run.gelu_epilogue=true
 check "GPT-2 124M, run.cuda_graphs=false" 17 variant gpt2 bf16 0 run.cuda_graphs=false
 for algorithm in 1 2 3; do
-  check "GPT-2 124M, run.matmul_algorithm=$algorithm" 20 variant gpt2 bf16 0.02 run.matmul_algorithm=$algorithm
-  check "Qwen2.5-1.5B, run.matmul_algorithm=$algorithm" 30 variant qwen bf16 0.02 run.matmul_algorithm=$algorithm
+  check "GPT-2 124M, run.matmul_algorithm=$algorithm" 17 variant gpt2 bf16 0.02 run.matmul_algorithm=$algorithm
+  check "Qwen2.5-1.5B, run.matmul_algorithm=$algorithm" 27 variant qwen bf16 0.02 run.matmul_algorithm=$algorithm
 done
 check "Qwen2.5-1.5B on two tensor ranks, CUDA_DEVICE_MAX_CONNECTIONS=1" 40 one_connection

@@ -25,9 +25,12 @@ nvidia_folders() {
   echo /usr/local/cuda/lib64:/usr/local/nvidia/lib64
 }
 
+# Prints the first missing module in what --version says. The bundle has no reader of tables, and needs none.
+missing_module() { grep -v ^arrow | grep -m1 'not available'; }
+
 modules_load() {
   local versions
-  versions=$(LD_LIBRARY_PATH=$library_path lockstep --version 2>&1) && [[ $versions != *"not available"* ]]
+  versions=$(LD_LIBRARY_PATH=$library_path lockstep --version 2>&1) && ! missing_module <<<"$versions" >/dev/null
 }
 
 # Sets library_path, which only the bundle's programs get: its libraries could break the host's own.
@@ -43,8 +46,8 @@ use_the_bundle() {
 describe_the_host() {
   library_path=${LD_LIBRARY_PATH-} run nvidia-smi --query-gpu=name,memory.total,driver_version,power.limit --format=csv
   run lockstep --version
-  if grep -q 'not available' output; then
-    fail "$(grep -m1 'not available' output); put the library's folder in LD_LIBRARY_PATH, or its python3 on the PATH"
+  if missing_module <output >/dev/null; then
+    fail "$(missing_module <output); put the library's folder in LD_LIBRARY_PATH, or its python3 on the PATH"
   fi
   note "$gpus × $gpu_name"
 }

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-TensorSummary summarize(const Checkpoint& checkpoint, TensorSummary summary) {
+TensorSummary summarize(const WeightSource& tensors, TensorSummary summary) {
   const int64_t rows = summary.shape.size() == 2 ? summary.shape[0] : 1;
   const int64_t cols = summary.shape.back();
   const int64_t rows_at_a_time = ceil_div(kMiB, cols);
@@ -17,7 +17,7 @@ TensorSummary summarize(const Checkpoint& checkpoint, TensorSummary summary) {
   summary.max = -INFINITY;
   for (int64_t row = 0; row < rows; row += rows_at_a_time) {
     const std::vector<float> values =
-        checkpoint.read(summary.kind, summary.name, {row, std::min(row + rows_at_a_time, rows)}, {0, cols});
+        tensors.read(summary.name, {row, std::min(row + rows_at_a_time, rows)}, {0, cols});
     checksum.add(std::as_bytes(std::span(values)));
     for (const double value : values) {
       summary.min = std::min(summary.min, value);
@@ -43,7 +43,7 @@ std::vector<TensorSummary> summarize_tensors(const Checkpoint& checkpoint) {
   for (const std::string& kind : kinds) {
     const std::shared_ptr<const WeightSource> tensors = weights_in(checkpoint, kind);
     for (const auto& [name, shape] : tensors->shapes()) {
-      summaries.push_back(summarize(checkpoint, {kind, name, shape}));
+      summaries.push_back(summarize(*tensors, {kind, name, shape}));
     }
   }
   return summaries;

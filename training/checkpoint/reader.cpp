@@ -12,6 +12,11 @@ namespace {
 constexpr int64_t kElementsAtATime = kMiB;
 constexpr size_t kMostHeldFiles = 256;
 
+/// A model's buffers are small, and lie in the manifest's state under their tensors' names.
+bool is_a_buffer(const Manifest& manifest, const std::string& name) {
+  return name.starts_with("model.") && manifest.state.contains(name);
+}
+
 class CheckpointWeights : public WeightSource {
  public:
   CheckpointWeights(Checkpoint checkpoint, std::string kind)
@@ -21,11 +26,16 @@ class CheckpointWeights : public WeightSource {
         if (file.kind == kind_) shapes_[piece.tensor] = checkpoint_.manifest().shapes.at(piece.tensor);
       }
     }
+    for (const auto& [name, values] : checkpoint_.manifest().state) {
+      if (kind_ == kWeightsKind && is_a_buffer(checkpoint_.manifest(), name)) shapes_[name] = {std::ssize(values)};
+    }
   }
 
   const Shapes& shapes() const override { return shapes_; }
   std::vector<float> read(const std::string& tensor, Range rows, Range cols) const override {
-    return checkpoint_.read(kind_, tensor, rows, cols);
+    if (!is_a_buffer(checkpoint_.manifest(), tensor)) return checkpoint_.read(kind_, tensor, rows, cols);
+    const std::vector<double>& values = checkpoint_.manifest().state.at(tensor);
+    return {values.begin() + cols.begin, values.begin() + cols.end};
   }
 
  private:

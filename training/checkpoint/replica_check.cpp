@@ -20,11 +20,11 @@ std::string describe(const std::string& kind, const Block& block) {
 }  // namespace
 
 std::optional<std::string> find_replica_drift(const ParameterTable& table, std::span<const StateBuffer> buffers,
-                                              const Grid& grid, World& world) {
-  const bool has_replicas = table.zero_stage() == 0 && grid.replicas().size > 1;
+                                              World& world) {
   std::vector<Block> blocks = table.blocks_in(table.owned());
   std::erase_if(blocks, [&](const Block& block) {
     const Communicator* copies = block.parameter->spec.copies.group;
+    const bool has_replicas = table.zero_stage() == 0 && table.replicas_of(block.parameter->slot.unit).size > 1;
     return !has_replicas && (copies == nullptr || copies->size() == 1);
   });
 

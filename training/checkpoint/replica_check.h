@@ -10,6 +10,6 @@ namespace lockstep {
 /// Only faulty hardware or a bug can cause that, and a checkpoint would then store an arbitrary one of the copies.
 /// Collective over all ranks.
 std::optional<std::string> find_replica_drift(const ParameterTable& table, std::span<const StateBuffer> buffers,
-                                              const Grid& grid, World& world);
+                                              World& world);
 
 }  // namespace lockstep

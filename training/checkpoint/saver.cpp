@@ -22,7 +22,6 @@ Saver::Saver(CheckpointStore store, const Retention& retention, RankContext& ran
       trainer_(trainer),
       world_(rank.world),
       backend_(rank.backend),
-      grid_(rank.grid),
       log_(log),
       job_name_(from_first_rank(world_, [] { return std::to_string(getpid()); })),
       plan_(trainer.parameters()),
@@ -39,7 +38,7 @@ Saver::Saver(CheckpointStore store, const Retention& retention, RankContext& ran
 void Saver::save(Request request) {
   const Stopwatch pause;
   finish();
-  if (const auto drift = find_replica_drift(trainer_.parameters(), buffers_, grid_, world_)) {
+  if (const auto drift = find_replica_drift(trainer_.parameters(), buffers_, world_)) {
     throw AgreedError(fmt::format("at step {} {}, though they are copies. The step is not saved; suspect the hardware",
                                   request.manifest.counters.step, *drift),
                       1);

@@ -70,7 +70,6 @@ class Saver {
   Trainer& trainer_;
   World& world_;
   Backend& backend_;
-  const Grid& grid_;
   Log& log_;
   std::string job_name_;
   ShardPlan plan_;

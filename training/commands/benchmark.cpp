@@ -30,7 +30,7 @@ struct Workload {
   int timed_steps;
 };
 
-constexpr std::array<Workload, 5> kWorkloads = {{
+constexpr std::array<Workload, 6> kWorkloads = {{
     {"tiny", "family: gpt2, num_layers: 4, hidden_size: 128, num_attention_heads: 4, vocab_size: 65", 12, 64, 50},
     {"gpt2-124m",
      "family: gpt2, num_layers: 12, hidden_size: 768, num_attention_heads: 12, vocab_size: 50257, "
@@ -44,6 +44,10 @@ constexpr std::array<Workload, 5> kWorkloads = {{
      "num_layers: 4, hidden_size: 512, num_attention_heads: 8, num_key_value_heads: 2, ffn_hidden_size: 1408, "
      "vocab_size: 8192",
      2, 4096, 5},
+    {"moe-small",
+     "family: qwen3_moe, num_layers: 8, hidden_size: 512, num_attention_heads: 8, num_key_value_heads: 2, "
+     "num_experts: 32, moe_router_topk: 4, moe_ffn_hidden_size: 384, vocab_size: 8192",
+     4, 512, 5},
     {"qwen2.5-1.5b",
      "num_layers: 28, hidden_size: 1536, num_attention_heads: 12, num_key_value_heads: 2, ffn_hidden_size: 8960, "
      "vocab_size: 151936, add_qkv_bias: true, rotary_base: 1e6, norm_epsilon: 1e-6",

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <sstream>
 
+#include "model/experts/replay.h"
+
 namespace lockstep {
 namespace {
 
@@ -69,6 +71,22 @@ void compare_block(const ReferenceSlice& slice, const Block& block, const Tensor
   if (adopts) upload_floats(backend, values, range);
 }
 
+/// The numbers of a step that are compared.
+struct Figures {
+  double loss;
+  double balance_loss;
+  double z_loss;
+  double grad_norm;
+  double param_norm;
+
+  explicit Figures(const StepResult& result)
+      : loss(result.loss),
+        balance_loss(result.routing.balance_loss),
+        z_loss(result.routing.z_loss),
+        grad_norm(result.grad_norm),
+        param_norm(result.param_norm) {}
+};
+
 enum class What : std::uint8_t { gradients, weights };
 
 /// Rank 0 broadcasts the reference's tensors a slice at a time, and each rank compares the elements that it owns.
@@ -115,24 +133,37 @@ std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* referenc
 
 }  // namespace
 
-std::vector<Difference> compare_step(const Side& layout, const Side& reference, int64_t step, World& world) {
-  const BatchTotals totals = layout.trainer->compute_gradients(layout.batches, step);
-  layout.trainer->parameters().backend().wait();
-  BatchTotals reference_totals;
-  if (reference.trainer != nullptr) reference_totals = reference.trainer->compute_gradients(reference.batches, step);
+StepComparison compare_step(const Side& layout, const Side& reference, int64_t step, bool replays_routing,
+                            World& world) {
+  RoutingReplay routing;
+  const auto compute_gradients = [&](const Side& side) {
+    side.trainer->set_routing_replay(replays_routing ? &routing : nullptr);
+    const BatchTotals totals = side.trainer->compute_gradients(side.batches, step);
+    side.trainer->set_routing_replay(nullptr);
+    side.trainer->parameters().backend().wait();
+    return totals;
+  };
+  const BatchTotals reference_totals = reference.trainer != nullptr ? compute_gradients(reference) : BatchTotals();
+  routing.share(world);
+  const BatchTotals totals = compute_gradients(layout);
   std::vector<Difference> gradients = compare_tensors(*layout.trainer, reference.trainer, What::gradients, world);
 
-  const StepResult actual = layout.trainer->apply_update(totals, step);
-  const StepResult expected =
-      all_gather_values(
-          world, reference.trainer != nullptr ? reference.trainer->apply_update(reference_totals, step) : StepResult())
+  const Figures actual(layout.trainer->apply_update(totals, step));
+  const Figures expected =
+      all_gather_values(world,
+                        Figures(reference.trainer != nullptr ? reference.trainer->apply_update(reference_totals, step)
+                                                             : StepResult()))
           .front();
   const auto compare = [](const char* name, double a, double b) {
     const bool both_are_nan = std::isnan(a) && std::isnan(b);
     return Difference{name, a == b ? 0 : std::abs(a - b) / std::abs(b), 1, a == b || both_are_nan ? 0 : 1};
   };
   std::vector<Difference> differences;
-  if (expected.batch.targets > 0) differences.push_back(compare("loss", actual.loss, expected.loss));
+  if (totals.targets > 0) differences.push_back(compare("loss", actual.loss, expected.loss));
+  if (expected.balance_loss > 0) {
+    differences.push_back(compare("seq_load_balancing_loss", actual.balance_loss, expected.balance_loss));
+    differences.push_back(compare("z_loss", actual.z_loss, expected.z_loss));
+  }
   if (std::isfinite(expected.grad_norm)) {  // else there is nothing to compare with
     differences.insert(differences.end(), gradients.begin(), gradients.end());
     differences.push_back(compare("grad_norm", actual.grad_norm, expected.grad_norm));
@@ -140,7 +171,9 @@ std::vector<Difference> compare_step(const Side& layout, const Side& reference, 
   for (const Difference& weight : compare_tensors(*layout.trainer, reference.trainer, What::weights, world))
     differences.push_back(weight);
   differences.push_back(compare("param_norm", actual.param_norm, expected.param_norm));
-  return differences;
+  std::array flips = {static_cast<double>(routing.flips())};
+  world.sum(flips);
+  return {differences, std::llround(flips[0])};
 }
 
 }  // namespace lockstep

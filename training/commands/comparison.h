@@ -21,11 +21,18 @@ struct Side {
   std::span<const Batch> batches;
 };
 
+struct StepComparison {
+  std::vector<Difference> differences;
+  int64_t flips = 0;  ///< how often the layout would have routed a token to other experts than the reference did
+};
+
 /// Compares the loss, the raw gradients in the order of the backward pass, the norms and the updated weights. Before
-/// the update the layout is given the reference's gradients, because Adam would amplify their rounding noise.
+/// the update the layout is given the reference's gradients, because Adam would amplify their rounding noise. With
+/// `replays_routing` it is also given the reference's choices of experts.
 ///
 /// Collective over all ranks. Only rank 0 has a trainer in `reference`, which must start with the same state as
 /// `layout`.
-std::vector<Difference> compare_step(const Side& layout, const Side& reference, int64_t step, World& world);
+StepComparison compare_step(const Side& layout, const Side& reference, int64_t step, bool replays_routing,
+                            World& world);
 
 }  // namespace lockstep

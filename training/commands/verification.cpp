@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "model/derived_weights.h"
 #include "parallel/shape_world.h"
 #include "training/config/resolve.h"
 #include "training/control/watchdog.h"
@@ -78,19 +77,25 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
   RankContext only_rank(on_one_rank(config), *alone, *placement.backend);
   const std::unique_ptr<Trainer> reference = world.rank() == 0 ? std::make_unique<Trainer>(only_rank) : nullptr;
   if (resume.initial)
-    load_weights(*grown_weights(resume.initial->weights, config.model.vocab_size), layout.parameters(), world);
+    load_weights(*resume.initial->weights_for(config.model, config.run.seed), layout.parameters(), world);
   if (resume.initial && reference)
-    load_weights(*grown_weights(resume.initial->weights, config.model.vocab_size), reference->parameters(), *alone);
+    load_weights(*resume.initial->weights_for(config.model, config.run.seed), reference->parameters(), *alone);
 
   std::vector<std::vector<Difference>> differences;
+  const bool replays_routing = config.model.moe && !config.run.bitwise;
+  int64_t flips = 0;
   for (int64_t step = 1; step <= steps; ++step) {
     world.heartbeat()->enter("verifying", step);
     const BatchShape shape = data.shape_of(step);
     const std::vector<Batch> own = data.training_batches(rank.batch_share(shape), step);
     const std::vector<Batch> all = data.training_batches(
         reference ? only_rank.batch_share(shape) : BatchShare{.seq_length = shape.seq_length}, step);
-    differences.push_back(compare_step({&layout, own}, {reference.get(), all}, step, world));
+    StepComparison comparison = compare_step({&layout, own}, {reference.get(), all}, step, replays_routing, world);
+    differences.push_back(std::move(comparison.differences));
+    flips += comparison.flips;
   }
+  if (replays_routing)
+    log.info("the layout took one rank's routing; rounding would have flipped {}", count_of(flips, "choice"));
   if (config.run.bitwise) return judge_bits(differences, log);
   judge(differences, tolerance > 0 ? tolerance : rounding_of(config.run.precision), log);
 }

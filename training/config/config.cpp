@@ -36,7 +36,7 @@ std::string_view precision_name(const Config& config) {
 Grid make_grid(const Config& config, Axis place) {
   const ParallelConfig& parallel = config.parallel;
   return {place, static_cast<int>(parallel.tensor), static_cast<int>(parallel.pipeline),
-          static_cast<int>(parallel.context)};
+          static_cast<int>(parallel.context), static_cast<int>(parallel.expert)};
 }
 
 int64_t microbatches_per_step(const Config& config, int ranks) {

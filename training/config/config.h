@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -114,6 +115,7 @@ struct ParallelConfig {
   int64_t tensor = 1;
   int64_t pipeline = 1;
   int64_t context = 1;
+  int64_t expert = 1;
   bool sequence_parallel = false;
   int64_t tensor_chunks = 0;  ///< 0: chosen for the device
   ScheduleKind schedule = ScheduleKind::one_f_one_b;
@@ -123,6 +125,7 @@ struct ParallelConfig {
   int64_t ddp_bucket_size = 10'000'000;
   bool overlap_communication = true;
 
+  int64_t fewest_ranks() const { return std::lcm(tensor * context, expert) * pipeline; }
   /// The model chunks (virtual stages) on each rank. A pipeline of one rank has nothing to interleave.
   int64_t chunks() const { return pipeline > 1 ? virtual_stages : 1; }
 };

@@ -247,11 +247,10 @@ Field numbers(std::vector<double>& member) {
           [&member] { return as_list(member, [](double value) { return fmt::format("{}", value); }); }};
 }
 
-Field layer_marks(LayerMarks& member, bool nth) {
-  const auto read = [&member, nth](const RawValue& raw) {
+Field layer_marks(LayerMarks& member, LayerMarks (*pattern)(int64_t period)) {
+  const auto read = [&member, pattern](const RawValue& raw) {
     const int64_t period = raw.kind == Kind::scalar ? parse_integer(raw.text).value_or(0) : 0;
-    const std::vector<int64_t> marks =
-        period >= 1 && period <= 4096 ? LayerMarks::every(period, nth).marks : integers_in(raw);
+    const std::vector<int64_t> marks = period >= 1 && period <= 4096 ? pattern(period).marks : integers_in(raw);
     if (marks.empty() || std::ranges::min(marks) < 0 || std::ranges::max(marks) > 1) return false;
     member = {marks};
     return true;

@@ -60,8 +60,8 @@ Field two_weights(std::vector<double>& member);
 Field renames(Renames& member, const std::string& example);
 /// A list of positive numbers.
 Field numbers(std::vector<double>& member);
-/// A list of 0 and 1, or an integer N for a list in which every Nth is `nth`, and the others are its opposite.
-Field layer_marks(LayerMarks& member, bool nth);
+/// A list of 0 and 1, or an integer N for the list that `pattern` makes of it.
+Field layer_marks(LayerMarks& member, LayerMarks (*pattern)(int64_t period));
 /// A list of counts, which may be 0.
 Field counts(std::vector<int64_t>& member);
 /// [start, increment, duration]; `example` is for the message.

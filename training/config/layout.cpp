@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "training/config/hints.h"
+#include "training/config/resolve_experts.h"
 
 namespace lockstep {
 namespace {
@@ -24,8 +25,16 @@ std::string why_heads_do_not_divide(const ModelConfig& model, int64_t ranks) {
 
 std::string why_indivisible(const ModelConfig& model, int64_t tensor) {
   std::string heads = why_heads_do_not_divide(model, tensor);
-  if (!heads.empty() || model.ffn_hidden_size % tensor == 0) return heads;
-  return "the MLP's " + count_of(model.ffn_hidden_size, "channel");
+  if (!heads.empty()) return heads;
+  const bool is_latent = model.multi_latent_attention;
+  for (const auto& [owner, channels] :
+       {std::pair("the MLP's ", model.has_dense_layers() ? model.ffn_hidden_size : 0),
+        {"the shared expert's ", model.moe.shared_expert_intermediate_size},
+        {"the latent query's ", is_latent ? model.q_lora_rank : 0},
+        {"the latent and rotary key's ", is_latent ? model.kv_lora_rank + model.qk_pos_emb_head_dim : 0}}) {
+    if (channels % tensor != 0) return owner + count_of(channels, "channel");
+  }
+  return {};
 }
 
 void check_grid(const Config& config, int ranks) {
@@ -162,6 +171,7 @@ void resolve_microbatch(Config& config, int64_t replicas) {
 
 void resolve_layout(Config& config, int ranks) {
   check_grid(config, ranks);
+  check_expert_ranks(config, ranks / config.parallel.pipeline);
   check_gelu_epilogue(config);
   check_stages(config);
   resolve_microbatch(config, ranks / (config.parallel.tensor * config.parallel.pipeline * config.parallel.context));

@@ -7,7 +7,20 @@ namespace {
 
 using namespace fields;
 
+LayerMarks every_nth(int64_t period) { return LayerMarks::every(period, true); }
+LayerMarks all_but_every_nth(int64_t period) { return LayerMarks::every(period, false); }
+
+LayerMarks first_of_every(int64_t period) {
+  LayerMarks pattern = every_nth(period);
+  std::ranges::reverse(pattern.marks);
+  return pattern;
+}
+
 std::vector<Key> shape_keys(ModelConfig& model) {
+  const int64_t of_an_expert = model.moe.ffn_hidden_size;
+  const Applicability has_an_mlp{
+      !model.moe || model.has_dense_layers() || of_an_expert == 0 || of_an_expert == model.ffn_hidden_size,
+      "to dense layers, and to experts without moe_ffn_hidden_size"};
   return {
       {"model.family", choice(model.family, preset_names()),
        "A preset for the norms, activation, positions, biases and tying, each of which is a key too; and the names of "
@@ -20,7 +33,7 @@ std::vector<Key> shape_keys(ModelConfig& model) {
       {"model.kv_channels", integer(model.kv_channels, 1, 1 << 12), "The size of a head.",
        "hidden_size / num_attention_heads"},
       {"model.ffn_hidden_size", integer(model.ffn_hidden_size, 1, 1 << 22), "Inner width of the MLP.",
-       "4 × hidden_size; with a gate 8/3 ×, down to a multiple of 64"},
+       "4 × hidden_size; with a gate 8/3 ×, down to a multiple of 64", has_an_mlp},
       {"model.vocab_size", integer(model.vocab_size, 1, kLargestId),
        "Token ids run from 0 to one below this. Required for a dataset that other tools made.", "the tokenizer's"},
   };
@@ -31,9 +44,11 @@ std::vector<Key> block_keys(ModelConfig& model) {
       {"model.squared_relu", flag(model.squared_relu), "An MLP without a gate, whose activation is max(x, 0)²."},
       {"model.geglu", flag(model.geglu), "A gated MLP with GELU in its tanh form, as in Gemma."},
       {"model.exact_gelu", flag(model.exact_gelu), "An MLP without a gate, with GELU by the error function."},
+      {"model.clamped_swiglu", flag(model.clamped_swiglu),
+       "gpt-oss's gated MLP: g σ(1.702 g) × (u + 1), with g at most 7 and u within ±7."},
       {"model.swiglu", flag(model.swiglu),
-       "A gated SwiGLU MLP. With none of these four, the MLP has GELU in its tanh form.",
-       "gpt2: false; llama: true, unless one of the three above is"},
+       "A gated SwiGLU MLP. With none of these five, the MLP has GELU in its tanh form.",
+       "gpt2: false; llama: true, unless one of the four above is"},
       {"model.normalization", choice(model.normalization, {"LayerNorm", "RMSNorm"}),
        "LayerNorm has a gain and a bias, RMSNorm a gain.", "gpt2: LayerNorm; llama: RMSNorm"},
       with(kTunable,
@@ -61,14 +76,17 @@ std::vector<Key> position_keys(ModelConfig& model) {
        "A learned table added to the embeddings, or rotary embeddings.", "gpt2: learned_absolute; llama: rope"},
       {"model.max_position_embeddings", integer(model.max_position_embeddings, 1, kLongestSequence),
        "Rows of the position table.", "data.seq_length", learned},
-      {"model.rotary_percent", number(model.rotary_percent, {0, 1, false, true}),
-       "The fraction of each head's channels that rotate, rounded down; it must come to an even number.", "", rope},
+      {"model.rotary_percent",
+       number(model.rotary_percent, {0, 1, false, true}),
+       "The fraction of each head's channels that rotate, rounded down; it must come to an even number.",
+       "",
+       {rope.holds && !model.multi_latent_attention, "with rotary positions, outside latent attention"}},
       with(kTunable, {"model.rotary_base", number(model.rotary_base, {.low = 1}), "The base of the rotary frequencies.",
                       "", rope}),
       with(kTunable, {"model.rotary_base_local", number(model.rotary_base_local, {.low = 1}),
                       "The base in the layers that have the sliding window, which are then not scaled.",
                       "they rotate as the others do", rope}),
-      {"model.no_rope_freq", layer_marks(model.no_rope_freq, true),
+      {"model.no_rope_freq", layer_marks(model.no_rope_freq, every_nth),
        "With N, every Nth layer has no positions, as in SmolLM3; or those with a 1 in the list, which repeats.", "",
        rope},
       with(kTunable, {"model.rope_type", choice(scaling.type, {"rope", "yarn", "longrope"}),
@@ -108,10 +126,12 @@ std::vector<Key> attention_keys(ModelConfig& model) {
                       "The most tokens that a token attends to, itself included; 0 is all."}),
       with(kTunable,
            {"model.window_attn_skip_freq",
-            layer_marks(model.window_attn_skip_freq, false),
+            layer_marks(model.window_attn_skip_freq, all_but_every_nth),
             "With N, every Nth layer has no window; or only those with a 1 in the list, which repeats, have it.",
             "",
             {model.sliding_window > 0, "with model.sliding_window"}}),
+      {"model.softmax_type", choice(model.softmax_type, {"vanilla", "learnable"}),
+       "With `learnable`, each head's softmax has a sink: a learned logit that has no value, as in gpt-oss."},
       {"model.qk_layernorm", flag(model.qk_layernorm), "Each head's queries and keys are normalised, as in Qwen3."},
       {"model.qk_layernorm_across_heads",
        flag(model.qk_layernorm_across_heads),
@@ -122,6 +142,82 @@ std::vector<Key> attention_keys(ModelConfig& model) {
                       "An attention score s becomes c × tanh(s / c) for this c, as in Gemma 2; 0 is no cap."}),
       with(kTunable,
            {"model.final_logit_softcapping", number(model.final_logit_softcapping, kCap), "The same for the logits."}),
+  };
+}
+
+std::vector<Key> latent_keys(ModelConfig& model) {
+  const Applicability on{model.multi_latent_attention, "with model.multi_latent_attention"};
+  constexpr int64_t kLargestPart = 1 << 11;
+  return {
+      {"model.multi_latent_attention", flag(model.multi_latent_attention),
+       "DeepSeek's attention, whose heads come from narrow projections of the input."},
+      {"model.q_lora_rank", integer(model.q_lora_rank, 0, kWidest),
+       "The width of the queries' projection; with 0 they come straight from the input.", "", on},
+      {"model.kv_lora_rank", integer(model.kv_lora_rank, 1, kWidest), "The width of that of the keys and values.", "",
+       on},
+      {"model.qk_head_dim", integer(model.qk_head_dim, 1, kLargestPart),
+       "A query's and a key's channels that do not rotate.", "", on},
+      {"model.qk_pos_emb_head_dim", integer(model.qk_pos_emb_head_dim, 2, kLargestPart),
+       "Those that do. All heads share the key's.", "", on},
+      {"model.v_head_dim", integer(model.v_head_dim, 1, kLargestPart),
+       "A value's channels, at most as many as those two together.", "", on},
+      {"model.rotary_interleaved", flag(model.rotary_interleaved),
+       "Neighbouring channels rotate as a pair, and not the two halves.", "", on},
+  };
+}
+
+Applicability with_experts(const MoeSpec& moe) { return {static_cast<bool>(moe), "with model.num_experts"}; }
+
+std::vector<Key> expert_keys(ModelConfig& model) {
+  MoeSpec& moe = model.moe;
+  const Applicability on = with_experts(moe);
+  return {
+      {"model.num_experts", integer(moe.num_experts, 0, kMostExperts),
+       "The [experts](experts.md) that take the place of a layer's MLP; 0 is a dense model. Given with a dense "
+       "`init_from`, it upcycles that."},
+      with(kTunable, {"model.moe_router_topk", integer(moe.router_topk, 1, kMostExperts),
+                      "The experts that each token chooses.", "", on}),
+      {"model.moe_ffn_hidden_size", integer(moe.ffn_hidden_size, 1, 1 << 22), "Inner width of an expert.",
+       "ffn_hidden_size", on},
+      {"model.moe_layer_freq", layer_marks(moe.layer_freq, first_of_every),
+       "With N, the first of every N layers has experts; or those with a 1 in the list, which repeats.", "", on},
+      {"model.moe_shared_expert_intermediate_size", integer(moe.shared_expert_intermediate_size, 0, 1 << 22),
+       "Inner width of an expert, without biases, that every token takes; 0 is none.", "", on},
+      {"model.moe_shared_expert_gate",
+       flag(moe.shared_expert_gate),
+       "Its output is multiplied by a learned sigmoid gate, as in Qwen2-MoE.",
+       "",
+       {on.holds && moe.shared_expert_intermediate_size > 0, "with a shared expert"}},
+      {"model.moe_router_score_function", choice(moe.router_score_function, {"softmax", "sigmoid"}),
+       "What turns the router's logits into scores.", "", on},
+      {"model.moe_router_pre_softmax", flag(moe.router_pre_softmax),
+       "The chosen experts' scores are their weights as they are. Otherwise they are divided by their sum.", "", on},
+      {"model.moe_router_topk_scaling_factor", number(moe.router_topk_scaling_factor, kNormalFloat),
+       "The weights are multiplied by this.", "", on},
+      {"model.moe_router_num_groups", integer(moe.router_num_groups, 1, ops::kMostRoutingGroups),
+       "The experts form so many groups, each scored by its two best.", "", on},
+      {"model.moe_router_group_topk", integer(moe.router_group_topk, 1, ops::kMostRoutingGroups),
+       "A token chooses from so many of the best groups.", "", on},
+      {"model.moe_router_logit_bias", flag(moe.router_logit_bias),
+       "The router's logits have a learned bias, as in gpt-oss.", "", on},
+      with(kTunable | kInherited,
+           {"model.moe_router_enable_expert_bias", flag(moe.router_enable_expert_bias),
+            "Each expert has a balancing bias, which is added to its score for the choice alone.",
+            "true with moe_router_bias_update_rate", on}),
+  };
+}
+
+std::vector<Key> balancing_keys(MoeSpec& moe) {
+  const Applicability on = with_experts(moe);
+  constexpr Interval kCoefficient{.high = 1e30};
+  return {
+      {"model.moe_aux_loss_coeff", number(moe.aux_loss_coeff, kCoefficient),
+       "The factor on each expert layer's balance loss, which is taken over each sample.",
+       "0.01, or the imported model's", on},
+      {"model.moe_z_loss_coeff", number(moe.z_loss_coeff, kCoefficient),
+       "The factor on each router's z-loss, the mean of logsumexp(logits)².", "", on},
+      {"model.moe_router_bias_update_rate", number(moe.router_bias_update_rate, kCoefficient),
+       "After each update, an expert's balancing bias moves by this towards an even load.", "", on},
   };
 }
 
@@ -178,10 +274,11 @@ std::vector<Key> lora_keys(LoraSpec& lora) {
       with(kAdapterShape, {"lora.alpha", number(lora.alpha, kNormalFloat),
                            "An adapter's output is multiplied by alpha / rank.", "rank", on}),
       {"lora.dropout", number(lora.dropout, kBelowOne), "Dropout on an adapter's input.", "", on},
-      with(kAdapterShape, {"lora.targets", names(lora.targets, "[q_proj, v_proj]"),
-                           "Ends of Hugging Face's names for linear layers or the word embedding. `all-linear` is "
-                           "every linear layer but `lm_head`.",
-                           "", on}),
+      with(kAdapterShape,
+           {"lora.targets", names(lora.targets, "[q_proj, v_proj]"),
+            "Ends of Hugging Face's names for linear layers or the word embedding. `all-linear` is "
+            "every linear layer but `lm_head`. The routed experts are `experts.gate_up_proj` and `experts.down_proj`.",
+            "", on}),
       with(kAdapterShape, {"lora.modules_to_save", names(lora.modules_to_save, "[embed_tokens, lm_head]"),
                            "Modules that train in full beside the adapters, named in the same way.",
                            "none; with data.add_tokens, the embedding and the head", on}),
@@ -192,10 +289,12 @@ std::vector<Key> lora_keys(LoraSpec& lora) {
 
 std::vector<Key> model_keys(ModelConfig& model) {
   std::vector<Key> keys;
-  for (const auto section : {shape_keys, block_keys, position_keys, attention_keys, weight_keys}) {
+  for (const auto section :
+       {shape_keys, block_keys, position_keys, attention_keys, latent_keys, expert_keys, weight_keys}) {
     for (const Key& key : all_with(kArchitecture, section(model))) keys.push_back(key);
   }
-  for (const std::vector<Key>& section : {model_training_keys(model), lora_keys(model.lora)})
+  for (const std::vector<Key>& section :
+       {all_with(kFromTheModel, balancing_keys(model.moe)), model_training_keys(model), lora_keys(model.lora)})
     keys.insert(keys.end(), section.begin(), section.end());
   return keys;
 }

@@ -12,6 +12,7 @@
 #include "training/config/layout.h"
 #include "training/config/length.h"
 #include "training/config/parse.h"
+#include "training/config/resolve_experts.h"
 #include "training/config/resolve_lora.h"
 #include "training/config/schema.h"
 
@@ -48,17 +49,36 @@ void check_applicable(Config& config) {
   }
 }
 
+void check_latent_attention(const Config& config) {
+  const ModelConfig& model = config.model;
+  const int64_t size = model.qk_head_dim + model.qk_pos_emb_head_dim;
+  if (model.kv_channels != size)
+    config.reject("model.kv_channels",
+                  fmt::format("is {}, but latent attention's heads have {}; remove the key", model.kv_channels, size));
+  if (model.num_key_value_heads != model.num_attention_heads)
+    config.reject("model.num_key_value_heads", "must be the number of query heads in latent attention; remove the key");
+  if (model.qk_pos_emb_head_dim % 2 != 0)
+    config.reject("model.qk_pos_emb_head_dim", "must be even, as channels rotate in pairs");
+  if (model.v_head_dim > size)
+    config.reject("model.v_head_dim",
+                  fmt::format("is {}, and must be at most a key's {} channels", model.v_head_dim, size));
+  if (model.add_qkv_bias && model.q_lora_rank == 0)
+    config.reject("model.add_qkv_bias", "needs model.q_lora_rank in latent attention");
+}
+
 void resolve_shape(Config& config) {
   ModelConfig& model = config.model;
   const int64_t heads = model.num_attention_heads;
   const int64_t hidden = model.hidden_size;
   derive(config, "model.num_key_value_heads", model.num_key_value_heads, heads);
-  derive(config, "model.kv_channels", model.kv_channels, hidden / heads);
+  derive(config, "model.kv_channels", model.kv_channels,
+         model.multi_latent_attention ? model.qk_head_dim + model.qk_pos_emb_head_dim : hidden / heads);
+  if (model.multi_latent_attention) check_latent_attention(config);
   derive(config, "model.ffn_hidden_size", model.ffn_hidden_size,
          ops::is_gated(model.activation()) ? std::max<int64_t>(8 * hidden / 3 / 64, 1) * 64 : 4 * hidden);
   derive(config, "model.max_position_embeddings", model.max_position_embeddings, config.data.seq_length);
 
-  if (hidden % heads != 0 && !config.is_given("model.kv_channels")) {
+  if (hidden % heads != 0 && !model.multi_latent_attention && !config.is_given("model.kv_channels")) {
     config.reject("model.num_attention_heads",
                   fmt::format("is {}, which does not divide model.hidden_size {}; {} would, or set model.kv_channels",
                               heads, hidden, divisors_of(hidden)));
@@ -94,6 +114,7 @@ std::vector<std::string_view> activations_of(const ModelSpec& model) {
   for (const auto& [key, is_on] : {std::pair("model.squared_relu", model.squared_relu),
                                    {"model.geglu", model.geglu},
                                    {"model.exact_gelu", model.exact_gelu},
+                                   {"model.clamped_swiglu", model.clamped_swiglu},
                                    {"model.swiglu", model.swiglu}}) {
     if (is_on) keys.emplace_back(key);
   }
@@ -186,7 +207,7 @@ void apply_family(Config& config) {
   // An activation that the config names replaces the preset's, and that replaces the default.
   const bool names_one =
       std::ranges::any_of(activations_of(model), [&](std::string_view key) { return config.is_given(key); });
-  if (names_one) preset.model.geglu = preset.model.exact_gelu = false;
+  if (names_one) preset.model.geglu = preset.model.exact_gelu = preset.model.clamped_swiglu = false;
   if (names_one || preset.model.geglu || preset.model.exact_gelu) preset.model.swiglu = false;
 
   Config defaults;
@@ -198,7 +219,8 @@ void apply_family(Config& config) {
     if (value && value != default_keys[i].field.write() && !config.is_given(keys[i].name))
       keys[i].field.read(parse_value(*value));
   }
-  derive(config, "model.add_qkv_bias", model.add_qkv_bias, model.add_bias_linear);
+  derive(config, "model.add_qkv_bias", model.add_qkv_bias,
+         model.add_bias_linear || (preset.model.add_qkv_bias && !preset.model.add_bias_linear));
   derive(config, "model.add_mlp_bias", model.add_mlp_bias, model.add_bias_linear);
 }
 
@@ -219,6 +241,7 @@ void resolve_all_but_the_layout(Config& config, Purpose purpose) {
   check_blend(config, "data.valid", config.data.valid);
   resolve_shape(config);
   check_options_of_the_model(config);
+  resolve_experts(config);
   resolve_lora(config);
   resolve_monitors(config);
   resolve_length(config);

@@ -13,7 +13,7 @@ namespace {
 
 std::string last_part_of(const ModelSpec& spec, const std::string& module) {
   const std::string theirs = hugging_face::locate(spec, module).module;
-  return theirs.substr(theirs.rfind('.') + 1);
+  return theirs.substr(is_of_routed_experts(module) ? theirs.find("experts.") : theirs.rfind('.') + 1);
 }
 
 /// Refuses a name in the list `key` that selects none of `modules`.
@@ -38,12 +38,14 @@ void check_fused_modules(const Config& config, const std::vector<std::string>& m
   for (const std::string& module : modules) {
     const size_t dot = module.rfind('.') + 1;
     const std::string own = module.substr(dot);
-    const std::string partner = module.substr(0, dot) + (own == "gate_proj" ? "up_proj" : "q_proj");
-    if (own != "k_proj" && own != "v_proj" && own != "gate_proj") continue;
+    const char* query = config.model.q_lora_rank > 0 ? "q_a_proj" : "q_proj";
+    const std::string partner = module.substr(0, dot) + (own == "gate_proj" ? "up_proj" : query);
+    const bool is_one_of_three = own == "k_proj" || own == "v_proj";
+    if (!is_one_of_three && own != "gate_proj" && own != "kv_a_proj_with_mqa") continue;
     if (is_module_to_save(config.model, module) == is_module_to_save(config.model, partner)) continue;
     config.reject("lora.modules_to_save",
                   fmt::format("has only one of {} and {}, which are computed together; name {}", module, partner,
-                              own == "gate_proj" ? "both" : "q_proj, k_proj and v_proj"));
+                              is_one_of_three ? "q_proj, k_proj and v_proj" : "both"));
   }
 }
 
@@ -84,6 +86,12 @@ void resolve_lora(Config& config) {
                     fmt::format("has '{}', which lora.modules_to_save trains in full{}; remove one of the two", target,
                                 plain.ties_embeddings() ? " (a tied embedding and head count as one)" : ""));
   }
+  const auto is_an_adapted_expert = [&](const std::string& module) {
+    return is_of_routed_experts(module) && is_lora_target(config.model, module);
+  };
+  if (lora.dropout > 0 && std::ranges::any_of(adaptable, is_an_adapted_expert))
+    config.reject("lora.dropout",
+                  "cannot apply to the experts' adapters, as in peft; remove it, or the experts from lora.targets");
   // Sorted, so that a resume does not take another order for a change.
   std::ranges::sort(lora.targets);
   std::ranges::sort(lora.modules_to_save);

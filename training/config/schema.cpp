@@ -245,6 +245,8 @@ std::vector<Key> parallel_keys(ParallelConfig& parallel) {
        "Ranks that share the layers. The data-parallel size is ranks / (tensor × pipeline × context)."},
       {"parallel.context", integer(parallel.context, 1, 1 << 14),
        "Ranks that share each microbatch's tokens, and in attention its heads."},
+      {"parallel.expert", integer(parallel.expert, 1, 1 << 14),
+       "Ranks that share each layer's experts. It takes no further ranks, and must divide tensor × context × data."},
       {"parallel.sequence_parallel", flag(parallel.sequence_parallel),
        "The tensor ranks share the tokens in norms, dropout and the residual stream."},
       {"parallel.tensor_chunks", integer(parallel.tensor_chunks, 1, 64),

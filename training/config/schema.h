@@ -13,7 +13,7 @@ struct Applicability {
 };
 
 /// How a key is treated beyond parsing. A key may have several traits.
-enum KeyTraits : std::uint8_t {
+enum KeyTraits : std::uint16_t {
   /// The key decides what function the weights compute: `model.init_from` supplies it, and a resume may not change it.
   kArchitecture = 1U << 0U,
   /// An architecture key that leaves the weights' shapes alone, so a new run may change what `init_from` supplies.
@@ -31,6 +31,8 @@ enum KeyTraits : std::uint8_t {
   kHostPath = 1U << 6U,
   /// Ranks may have different values of the key.
   kPerHost = 1U << 7U,
+  /// `model.init_from` supplies the key's default, and any run may change it.
+  kFromTheModel = 1U << 8U,
 };
 
 struct Key {

@@ -64,7 +64,14 @@ void check_fp8_for_a_gpu(const Config& config) {
     const int64_t kv = std::max<int64_t>(attention.kv_heads / tensor, 1) * attention.head_size;
     require_multiple("a tensor rank's query channels", q);
     require_multiple("a tensor rank's Q, K and V channels", q + 2 * kv);
-    require_multiple("a tensor rank's MLP channels", layer.mlp.ffn_size / tensor);
+    require_multiple("a tensor rank's MLP channels",
+                     (layer.mixture ? layer.mixture->shared_size : layer.mlp.ffn_size) / tensor);
+    if (!attention.latent) continue;
+    const LatentSpec& latent = *attention.latent;
+    for (const int64_t width :
+         {latent.q_rank, latent.kv_rank, (latent.q_rank + latent.kv_rank + latent.rotary_channels) / tensor,
+          attention.heads / tensor * latent.value_channels, attention.heads / tensor * latent.plain_channels})
+      require_multiple("a projection of latent attention", width);
   }
 }
 

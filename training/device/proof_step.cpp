@@ -114,6 +114,18 @@ class StandaloneOps {
   uint64_t seed_ = 0;
 };
 
+/// Keeps the kind of routing, and a dense layer if there are any.
+void shrink_experts(ModelSpec& model) {
+  MoeSpec& moe = model.moe;
+  moe.num_experts = 8;
+  moe.router_topk = 2;
+  moe.router_num_groups = moe.router_num_groups > 1 ? 4 : 1;
+  moe.router_group_topk = moe.router_num_groups > 1 ? 2 : 1;
+  moe.ffn_hidden_size = 32;
+  moe.shared_expert_intermediate_size = moe.shared_expert_intermediate_size > 0 ? 32 : 0;
+  moe.layer_freq = {{1, 0}};
+}
+
 }  // namespace
 
 Config small_config(Config config, Work work) {
@@ -121,12 +133,15 @@ Config small_config(Config config, Work work) {
   const int64_t group = std::min<int64_t>(model.num_attention_heads / model.num_key_value_heads, 2);
   if (work == Work::inference && config.run.precision == Precision::fp8) config.run.precision = Precision::bf16;
   const int64_t multiple = config.run.precision == Precision::fp8 ? ops::kFp8Multiple : 1;
-  model.num_layers = 1;
+  model.num_layers = model.moe && model.has_dense_layers() ? 2 : 1;
   model.num_key_value_heads = multiple / std::gcd(multiple, model.kv_channels);
   model.num_attention_heads = model.num_key_value_heads * group;
   // Below these sizes, and with a few tokens, whole gradients cancel and leave only rounding to compare.
   model.hidden_size = std::clamp<int64_t>(model.hidden_size, 16, 64);
   model.ffn_hidden_size = std::clamp<int64_t>(model.ffn_hidden_size, 16, 96);
+  if (model.moe) shrink_experts(model);
+  model.q_lora_rank = model.q_lora_rank > 0 ? 32 : 0;
+  model.kv_lora_rank = 32;
   model.vocab_size = 61;
   model.make_vocab_size_divisible_by = std::min<int64_t>(model.make_vocab_size_divisible_by, 8);
   model.padding_idx = std::min<int64_t>(model.padding_idx, 1);

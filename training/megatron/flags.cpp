@@ -27,6 +27,30 @@ constexpr auto kMegatronFlags = std::to_array<MegatronFlag>({
     {"vocab-size", "model.vocab_size"},
     {"no-rope-freq", "model.no_rope_freq"},
     {"window-attn-skip-freq", "model.window_attn_skip_freq"},
+    {"num-experts", "model.num_experts"},
+    {"moe-router-topk", "model.moe_router_topk"},
+    {"moe-ffn-hidden-size", "model.moe_ffn_hidden_size"},
+    {"moe-layer-freq", "model.moe_layer_freq"},
+    {"moe-shared-expert-intermediate-size", "model.moe_shared_expert_intermediate_size"},
+    {"moe-router-score-function", "model.moe_router_score_function"},
+    {"moe-router-topk-scaling-factor", "model.moe_router_topk_scaling_factor"},
+    {"moe-router-num-groups", "model.moe_router_num_groups"},
+    {"moe-router-group-topk", "model.moe_router_group_topk"},
+    {"moe-z-loss-coeff", "model.moe_z_loss_coeff"},
+    {"q-lora-rank", "model.q_lora_rank"},
+    {"kv-lora-rank", "model.kv_lora_rank"},
+    {"qk-head-dim", "model.qk_head_dim"},
+    {"qk-pos-emb-head-dim", "model.qk_pos_emb_head_dim"},
+    {"v-head-dim", "model.v_head_dim"},
+    {"softmax-type", "model.softmax_type"},
+    {"moe-shared-expert-gate", "model.moe_shared_expert_gate", "true"},
+    {"moe-router-pre-softmax", "model.moe_router_pre_softmax", "true"},
+    {"moe-router-enable-expert-bias", "model.moe_router_enable_expert_bias", "true"},
+    {"multi-latent-attention", "model.multi_latent_attention", "true"},
+    {"moe-aux-loss-coeff", "model.moe_aux_loss_coeff", kDerived},
+    {"moe-router-load-balancing-type", "model.moe_aux_loss_coeff", kDerived},
+    {"moe-router-bias-update-rate", "model.moe_router_bias_update_rate", kDerived},
+    {"expert-model-parallel-size", "parallel.expert"},
     {"seed", "run.seed"},
     {"exit-interval", "run.exit_interval"},
     {"exit-duration-in-mins", "run.exit_duration_in_mins"},
@@ -153,6 +177,15 @@ constexpr auto kMegatronFlags = std::to_array<MegatronFlag>({
     {"no-mmap-bin-files"},
     {"manual-gc"},
     {"manual-gc-interval"},
+    {"moe-grouped-gemm"},
+    {"moe-permute-fusion"},
+    {"moe-router-fusion"},
+    {"moe-router-dtype"},
+    {"moe-token-dispatcher-type"},
+    {"moe-shared-expert-overlap"},
+    {"overlap-moe-expert-parallel-comm"},
+    {"moe-per-layer-logging"},
+
 });
 
 }  // namespace
@@ -164,9 +197,22 @@ const MegatronFlag* find_megatron_flag(std::string_view name) {
   return found == kMegatronFlags.end() ? nullptr : found;
 }
 
+std::string_view why_refused(std::string_view name) {
+  const auto has = [&](std::string_view word) {
+    return name.starts_with("moe") && name.find(word) != std::string_view::npos;
+  };
+  if (has("jitter")) return "Lockstep's routers have no jitter";
+  if (has("capacity") || has("drop")) return "Lockstep drops no token, and so has no capacity factor";
+  if (has("balancing") && has("type"))
+    return "Lockstep's balance loss is always seq_aux_loss, because Sinkhorn and the other losses change with the "
+           "layout";
+  return {};
+}
+
 std::string hint_for_megatron_flag(std::string_view key) {
   key.remove_prefix(key.rfind('.') + 1);
   key.remove_prefix(std::min(key.find_first_not_of('-'), key.size()));
+  if (const std::string_view reason = why_refused(key); !reason.empty()) return fmt::format("{}, so remove it", reason);
   const MegatronFlag* flag = find_megatron_flag(key);
   // A flag whose key has the same name is only under the wrong section, which the usual hint says.
   if (flag == nullptr || flag->key.substr(flag->key.find('.') + 1) == key) return "";

@@ -18,6 +18,9 @@ struct MegatronFlag {
 /// The flag with that name, in which `_` may stand for `-`; null if Lockstep knows nothing of it.
 const MegatronFlag* find_megatron_flag(std::string_view name);
 
+/// Why Lockstep does without one of Megatron-LM's options for experts; empty for any other name.
+std::string_view why_refused(std::string_view name);
+
 /// For an unknown key that is one of Megatron-LM's flags, with or without a section: what to write instead. Else empty.
 std::string hint_for_megatron_flag(std::string_view key);
 

@@ -95,6 +95,7 @@ class Importer {
   ImportedConfig config() && {
     copy_plain_flags();
     derive_model();
+    derive_balancing();
     derive_data();
     derive_schedule();
     derive_layout();
@@ -139,7 +140,8 @@ class Importer {
     const std::vector<Key> keys = keys_of(scratch);
     for (const auto& [name, given] : GivenFlags(flags_)) {
       const MegatronFlag* flag = find_megatron_flag(name);
-      if (flag == nullptr && !(name == "optimizer" && text(name) == "adam")) leave(name, "Lockstep has no counterpart");
+      if (flag == nullptr && !(name == "optimizer" && text(name) == "adam"))
+        leave(name, why_refused(name).empty() ? "Lockstep has no counterpart" : std::string(why_refused(name)));
       if (flag == nullptr || flag->key.empty() || flag->value == MegatronFlag::kDerived) continue;
       const Field& field = std::ranges::find(keys, flag->key, &Key::name)->field;
       const RawValue raw = !flag->value.empty()       ? RawValue{RawValue::Kind::scalar, std::string(flag->value)}
@@ -189,6 +191,20 @@ class Importer {
           has_weights ? fmt::format("{{path: {}, weight: {}}}", as_yaml_text(words[i + 1]), as_yaml_number(words[i]))
                       : as_yaml_text(words[i]));
     values_[key] = entries.size() == 1 && !has_weights ? entries[0] : fmt::format("[{}]", fmt::join(entries, ", "));
+  }
+
+  /// Megatron-LM has no balance loss by default, and its default kind is taken over a microbatch.
+  void derive_balancing() {
+    if (!has("num-experts")) return;
+    const std::string kind = text("moe-router-load-balancing-type");
+    const bool has_a_loss = has("moe-aux-loss-coeff") && kind != "none";
+    values_["model.moe_aux_loss_coeff"] = has_a_loss ? as_yaml_number(text("moe-aux-loss-coeff")) : "0";
+    if (kind != "none" && kind != "seq_aux_loss" && (has_a_loss || !kind.empty()))
+      leave(kind.empty() ? "moe-aux-loss-coeff" : "moe-router-load-balancing-type",
+            std::string(why_refused("moe-router-load-balancing-type")));
+    if (!has("moe-router-enable-expert-bias")) return;
+    values_["model.moe_router_bias_update_rate"] =
+        has("moe-router-bias-update-rate") ? as_yaml_number(text("moe-router-bias-update-rate")) : "0.001";
   }
 
   void derive_data() {

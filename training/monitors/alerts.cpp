@@ -7,17 +7,20 @@
 #include "monitoring/monitors/activations.h"
 #include "monitoring/monitors/norms.h"
 #include "training/evaluation.h"
+#include "training/monitors/routing.h"
 
 namespace lockstep {
 namespace {
 
 constexpr const char* kState = "alerts";
+constexpr const char* kCollapseState = "alerts.last_collapse";
 
 }  // namespace
 
 Alerts::Alerts(RankContext& rank, Trainer& trainer, const Catalogue& catalogue, const RunData& data,
                const NamedState& saved)
     : rank_(rank), trainer_(trainer), catalogue_(catalogue), data_(data) {
+  if (saved.contains(kCollapseState)) last_collapse_ = static_cast<int64_t>(saved.at(kCollapseState).at(0));
   if (!saved.contains(kState)) return;
   const std::vector<double>& numbers = saved.at(kState);
   loss_ = {numbers.at(0), numbers.at(1), numbers.at(2), numbers.at(3)};
@@ -25,9 +28,11 @@ Alerts::Alerts(RankContext& rank, Trainer& trainer, const Catalogue& catalogue, 
 }
 
 NamedState Alerts::state() const {
-  return {{kState,
-           {loss_.count, loss_.mean, loss_.variance, loss_.spikes, gradient_.count, gradient_.mean, gradient_.variance,
-            gradient_.spikes}}};
+  NamedState state = {{kState,
+                       {loss_.count, loss_.mean, loss_.variance, loss_.spikes, gradient_.count, gradient_.mean,
+                        gradient_.variance, gradient_.spikes}}};
+  if (last_collapse_ > 0) state[kCollapseState] = {static_cast<double>(last_collapse_)};
+  return state;
 }
 
 std::optional<std::string> Alerts::check(int64_t step, const StepResult& result, std::span<const Batch> batches) {
@@ -52,9 +57,19 @@ std::optional<std::string> Alerts::check(int64_t step, const StepResult& result,
     note("the gradient norm", result.grad_norm, gradient_, monitoring.grad_spike_factor);
   std::optional<std::string> alert;
   if (!spikes.empty()) alert = fmt::format("{}{};\n{}", spikes, blame_spike(result), list_samples(step));
+  if (const std::optional<std::string> collapse = check_routing(step, result))
+    alert = (alert ? *alert + ";\n" : "") + *collapse;
   loss_.add(result.loss, monitoring.loss_spike_factor);
   gradient_.add(result.grad_norm, monitoring.grad_spike_factor);
   return alert;
+}
+
+std::optional<std::string> Alerts::check_routing(int64_t step, const StepResult& result) {
+  constexpr int64_t kStepsToRecover = 100;
+  const std::optional<std::string> collapse = find_collapse(result.routing, rank_.config.model.moe.router_topk);
+  if (!collapse) return std::nullopt;
+  const int64_t before = std::exchange(last_collapse_, step);
+  return before == 0 || step - before > kStepsToRecover ? collapse : std::nullopt;
 }
 
 std::vector<double> Alerts::gradient_norms(double loss_scale) const {
@@ -63,7 +78,7 @@ std::vector<double> Alerts::gradient_norms(double loss_scale) const {
     ops::NormPart part;
   };
   std::vector<Numbered> own;
-  if (trainer_.parameters().zero_stage() > 0 || rank_.grid.replicas().is_first()) {
+  if (trainer_.parameters().norms_span_replicas() || rank_.grid.replicas().is_first()) {
     for (const auto& [parameter, part] : trainer_.clipper().last_norms())
       own.push_back({catalogue_.number_of(parameter->spec.name), part});
   }

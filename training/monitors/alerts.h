@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// Detects spikes of the loss or the gradient norm, and values that are not finite. Only then does it look for the
-/// tensor where they began.
+/// tensor where they began. It also tells when the routing of experts collapses.
 class Alerts {
  public:
   /// Everything passed must outlive it. `saved` is a checkpoint's state, or empty.
@@ -23,6 +23,8 @@ class Alerts {
   /// Collective over the world. Each tensor's gradient norm, indexed as in the catalogue, in the p-norm that clipping
   /// uses.
   std::vector<double> gradient_norms(double loss_scale) const;
+  /// Only at the start of a collapse, which may last.
+  std::optional<std::string> check_routing(int64_t step, const StepResult& result);
   std::string blame_spike(const StepResult& result) const;
   std::string blame_not_finite(int64_t step, const StepResult& result, std::span<const Batch> batches) const;
   std::string list_samples(int64_t step) const;
@@ -33,6 +35,7 @@ class Alerts {
   const RunData& data_;
   SpikeDetector loss_;
   SpikeDetector gradient_;
+  int64_t last_collapse_ = 0;  ///< the last step whose routing had collapsed; 0: none
 };
 
 }  // namespace lockstep

@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "core/system/stopwatch.h"
-#include "model/derived_weights.h"
 #include "monitoring/monitors/fingerprints.h"
 #include "monitoring/monitors/norms.h"
 
@@ -58,7 +57,7 @@ void Monitors::begin_drift(DriftMonitor& drift, const Checkpoint& checkpoint) {
     try {
       const auto model =
           config.model.lora ? std::nullopt : open_init_source(checkpoint, config.model.init_from, rank_.world, log_);
-      original = model ? grown_weights(model->weights, config.model.vocab_size)
+      original = model ? model->weights_for(config.model, init_source_of(checkpoint).seed)
                        : redraw_weights(config, init_source_of(checkpoint));
     } catch (const AgreedError& error) {
       together(rank_.world, [&] {

@@ -10,6 +10,7 @@
 #include "monitoring/memory_report.h"
 #include "monitoring/phase_times.h"
 #include "training/device/device.h"
+#include "training/monitors/routing.h"
 
 namespace lockstep {
 namespace {
@@ -125,6 +126,7 @@ std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
     line.push_back({"batch_size", static_cast<int64_t>(result.batch.samples)});
     line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.samples)});
   }
+  append(line, routing_metrics(result.routing));
   append(line, since_last_line_.metrics(world_.size(), peak_flops_));
   return line;
 }
@@ -133,6 +135,12 @@ std::vector<Metric> Reporter::training_line(const StepResult& result, const std:
   std::vector<Metric> line = summary_of(result);
   since_last_line_ = {};
   line.push_back({"memory_max_allocated_mb", MemoryReport(world_, grid_, backend_).max_allocated_mib()});
+  constexpr int64_t kLinesBetweenLoads = 10;  // a large model's take tens of kilobytes
+  const int64_t step = counters_.step;
+  const bool has_loads =
+      step % config_.monitoring.log_interval == 0 && step / config_.monitoring.log_interval % kLinesBetweenLoads == 1;
+  if (!result.routing.loads.empty() && (has_loads || step == config_.training.train_iters))
+    line.push_back(expert_load_metric(result.routing));
   append(line, data_.epochs_after(counters_.step));
   if (validation) append(line, validation->metrics());
 
@@ -152,9 +160,15 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
   const ModelConfig& model = rank.config.model;
   const int64_t adapters = shard.inventory().adapter_parameters;
   const int64_t parameters = shard.inventory().model_parameters;
-  log.info("model: {} parameters; {} × hidden {}, {} ({} KV), FFN {}, vocabulary {}", with_commas(parameters),
+  log.info("model: {} parameters; {} × hidden {}, {} ({} KV), {}vocabulary {}", with_commas(parameters),
            count_of(model.num_layers, "layer"), model.hidden_size, count_of(model.num_attention_heads, "head"),
-           model.num_key_value_heads, model.ffn_hidden_size, model.vocab_size);
+           model.num_key_value_heads, model.has_dense_layers() ? fmt::format("FFN {}, ", model.ffn_hidden_size) : "",
+           model.vocab_size);
+  if (model.moe) {
+    log.info("experts: {} of width {} in {}; a token chooses {}, and so uses {} parameters", model.moe.num_experts,
+             model.moe.ffn_hidden_size, count_of(model.expert_layers(), "layer"), model.moe.router_topk,
+             with_commas(shard.inventory().active_parameters));
+  }
   if (adapters > 0) {
     const int64_t saved = shard.inventory().trained_parameters - adapters;
     log.info("LoRA: those are frozen{}, and {} parameters train, in adapters of rank {}",
@@ -166,10 +180,10 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
   const Grid& grid = rank.grid;
   const BatchShare share = rank.batch_share();
   const ParallelConfig& parallel = rank.config.parallel;
-  log.info("layout: tensor {} × pipeline {}{} × data {}; a replica's step is {} × {} of {}", grid.tensor().size,
+  log.info("layout: tensor {} × pipeline {}{} × data {}{}; a replica's step is {} × {} of {}", grid.tensor().size,
            grid.pipeline().size, parallel.context > 1 ? fmt::format(" × context {}", parallel.context) : "",
-           grid.data().size, share.microbatches(), count_of(share.micro_batch_size, "sample"),
-           count_of(share.seq_length, "token"));
+           grid.data().size, parallel.expert > 1 ? fmt::format(", with expert {}", parallel.expert) : "",
+           share.microbatches(), count_of(share.micro_batch_size, "sample"), count_of(share.seq_length, "token"));
   if (rank.config.run.bitwise) log.info("bitwise: no layout changes a bit of this training");
   if (const std::vector<int64_t> counts = layers_by_stage(rank.config); counts.size() > 1) {
     log.info("layers by stage: {}", fmt::join(counts, ", "));

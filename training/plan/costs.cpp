@@ -8,8 +8,15 @@
 namespace lockstep {
 namespace {
 
-/// The rate of a bitwise run's GEMMs on a GPU, as a share of cuBLASLt's.
+/// The rate of Lockstep's own GEMMs on a GPU, a bitwise run's and the experts', as a share of cuBLASLt's.
 constexpr double kOrderedGemmShare = 0.3;
+
+/// Absent unless the op is one of the experts' GEMMs.
+Tensor grouped_operand_of(const Op& op) {
+  if (const auto* matmul = std::get_if<ops::GroupedMatmul>(&op)) return matmul->a;
+  if (const auto* gradient = std::get_if<ops::GroupedGradient>(&op)) return gradient->x;
+  return {};
+}
 
 }  // namespace
 
@@ -20,6 +27,9 @@ double OpCosts::seconds(const Op& op) const {
   if (const auto* matmul = std::get_if<ops::Matmul>(&op)) {
     rate = hardware_.peak_flops(matmul->a.dtype()) * hardware_.product_efficiency;
     if (config_.run.bitwise && hardware_.is_gpu()) rate *= kOrderedGemmShare;
+  } else if (const Tensor operand = grouped_operand_of(op)) {
+    rate = hardware_.peak_flops(operand.dtype()) * hardware_.product_efficiency;
+    if (hardware_.is_gpu()) rate *= kOrderedGemmShare;
   } else if (const ops::Attention* attention = attention_of(op)) {
     const bool is_portable = hardware_.is_gpu() && !goes_to_cudnn(op);
     rate = hardware_.peak_flops(attention->q.dtype()) *

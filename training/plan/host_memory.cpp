@@ -36,8 +36,8 @@ double bytes_of_batches(const Config& config, int ranks) {
   const int64_t samples = config.training.global_batch_size;
   const int64_t microbatches = samples / replicas / config.training.micro_batch_size;
   // The next step's batches are prefetched during this step, which makes two. An evaluation's batches replace this
-  // step's, and under ZeRO stage 3 it makes a padded copy of them, which makes three.
-  const int64_t steps = parallel.zero_stage == 3 ? 3 : 2;
+  // step's, and under ZeRO stage 3 or expert parallelism it makes a padded copy of them, which makes three.
+  const int64_t steps = parallel.zero_stage == 3 || parallel.expert > 1 ? 3 : 2;
   const int64_t each = steps * bytes_of_a_microbatch(config) + schedule_bytes_of_a_microbatch(parallel);
   // Every rank lists the whole global batch, and for an alert does so again with the datasets' names.
   constexpr int64_t kBytesInTheOrder = sizeof(SampleId) + sizeof(std::pair<std::string, int64_t>);

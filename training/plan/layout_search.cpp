@@ -1,6 +1,7 @@
 #include "training/plan/layout_search.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 #include "training/config/layout.h"
@@ -25,6 +26,7 @@ struct Layout {
   int64_t tensor = 1;
   int64_t context = 1;
   int64_t pipeline = 1;
+  int64_t expert = 1;
   int64_t zero_stage = 0;
   bool sequence_parallel = false;
   int64_t micro_batch_size = 1;
@@ -32,13 +34,14 @@ struct Layout {
   int64_t virtual_stages = 1;
   Recompute recompute = Recompute::none;
 
-  auto family() const { return std::tuple(tensor, context, pipeline, zero_stage); }
+  auto family() const { return std::tuple(tensor, context, pipeline, expert, zero_stage); }
 
   void apply_to(Config& config) const {
     ParallelConfig& parallel = config.parallel;
     parallel = {.tensor = tensor,
                 .pipeline = pipeline,
                 .context = context,
+                .expert = expert,
                 .sequence_parallel = sequence_parallel,
                 .schedule = schedule,
                 .virtual_stages = virtual_stages,
@@ -69,8 +72,11 @@ class LayoutSearch {
       for (const int64_t context : divisors_up_to(ranks / tensor, heads / tensor)) {
         if (heads % (tensor * context) != 0) continue;
         for (const int64_t pipeline :
-             divisors_up_to(ranks / tensor / context, std::min(config.model.num_layers + 1, kMostSearchedStages)))
-          add_grid({tensor, context, pipeline});
+             divisors_up_to(ranks / tensor / context, std::min(config.model.num_layers + 1, kMostSearchedStages))) {
+          const int64_t experts = std::max<int64_t>(config.model.moe.num_experts, 1);
+          for (const int64_t expert : divisors_up_to(std::gcd<int64_t>(ranks / pipeline, experts), experts))
+            add_grid({tensor, context, pipeline, expert});
+        }
       }
     }
   }

@@ -36,6 +36,9 @@ bool halve(Config& probe) {
   const int64_t group = model.num_attention_heads / model.num_key_value_heads;
   cut(model.num_attention_heads, 1);
   model.num_key_value_heads = model.num_attention_heads / std::gcd(group, model.num_attention_heads);
+  if (model.multi_latent_attention) model.num_key_value_heads = model.num_attention_heads;
+  cut(model.moe.ffn_hidden_size, 64);
+  cut(model.moe.shared_expert_intermediate_size, 64);
   const bool has_cut_mlp = cut(model.ffn_hidden_size, 64);
   return cut(model.hidden_size, 64) || has_cut_mlp;
 }
@@ -47,6 +50,7 @@ Config probe_for(Config config, World& world, Backend& backend, double peak_flop
   config.parallel = {};
   config.model.init_from.clear();
   config.model.padding_idx = -1;
+  config.model.moe.layer_freq = {{1}};
   config.model.lora.targets = LoraSpec().targets;  // the config's targets may name layers that the probe lacks
   config.model.lora.modules_to_save.clear();
   while (true) {

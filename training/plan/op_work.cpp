@@ -26,6 +26,15 @@ struct WorkCounter {
     return {OpWork::Kind::matmul, 2 * real(op.out.rows() + edge) * real(op.out.cols() + edge) *
                                       real(op.depth() + edge + leaves * kLeafDepth)};
   }
+  /// As if the groups were equal.
+  OpWork operator()(const ops::GroupedMatmul& op) const {
+    return {OpWork::Kind::matmul,
+            2 * real(op.out.rows() + op.groups.count() * edge) * real(op.out.cols() + edge) * real(op.a.cols() + edge)};
+  }
+  OpWork operator()(const ops::GroupedGradient& op) const {
+    const int64_t more = op.groups.count() * (edge + (op.fixed_point ? op.groups.pieces * kLeafDepth : 0));
+    return {OpWork::Kind::matmul, 2 * real(op.d_y.cols() + edge) * real(op.x.cols() + edge) * real(op.x.rows() + more)};
+  }
   OpWork operator()(const ops::Attention& op) const {
     const double pairs = real(op.q.rows()) * (real(op.seq_length) + kAttentionTile) / 2;
     return {OpWork::Kind::attention, 4 * pairs * real(op.heads()) * (real(op.head_size) + kSoftmaxChannels)};
@@ -68,6 +77,15 @@ struct WorkCounter {
   OpWork operator()(const ops::AddIntegers& op) const { return pass_over(op.in, op.sums, op.sums); }
   OpWork operator()(const ops::FromFixedPoint& op) const { return pass_over(op.in, op.out); }
   OpWork operator()(const ops::AddExactly& op) const { return pass_over(op.in); }
+
+  OpWork operator()(const ops::SelectColumns& op) const { return pass_over(op.in, op.out); }
+  OpWork operator()(const ops::AttentionSinks& op) const { return pass_over(op.out, op.out); }
+  OpWork operator()(const ops::Route& op) const { return pass_over(op.logits, op.scores); }
+  OpWork operator()(const ops::RouteBackward& op) const { return pass_over(op.forward.scores, op.d_logits); }
+  OpWork operator()(const ops::CountChoices& op) const { return pass_over(op.experts); }
+  OpWork operator()(const ops::SortByExpert& op) const { return pass_over(op.experts, op.rows); }
+  OpWork operator()(const ops::Permute& op) const { return pass_over(op.in, op.out, op.weights ? op.out : Tensor()); }
+  OpWork operator()(const ops::Combine& op) const { return pass_over(op.in, op.out); }
 
   // These are tiny, or no part of a repeated training step.
   OpWork operator()(const ops::ClipFactor& /*op*/) const { return {}; }

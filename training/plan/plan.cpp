@@ -136,6 +136,7 @@ Detail detail_for(const Config& config, Log& log) {
 void count_parameters(const Config& config, Plan& plan) {
   const Inventory model = inventory_of(config.model);
   plan.parameters = model.model_parameters;
+  plan.active_parameters = model.active_parameters;
   plan.trained_parameters = model.trained_parameters;
   plan.checkpoint_bytes = (1 + std::ssize(AdamW::kStateKinds)) * size_of(DType::fp32) * plan.trained_parameters;
   plan.checkpoints_on_disk = most_checkpoints(config);

@@ -21,7 +21,8 @@ struct Plan {
   FoundLayout subject;
   int ranks = 0;
   Hardware hardware;
-  int64_t parameters = 0;  ///< of the model itself, without adapters
+  int64_t parameters = 0;         ///< of the model itself, without adapters
+  int64_t active_parameters = 0;  ///< those that one token uses
   int64_t trained_parameters = 0;
   int64_t checkpoint_bytes = 0;
   int64_t checkpoints_on_disk = 0;  ///< the most that the run keeps at one time

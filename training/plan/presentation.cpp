@@ -50,7 +50,8 @@ std::string describe_job(const Plan& plan) {
   std::string text = fmt::format("{} on {} of {}, in {}\n\n", config.source, count_of(plan.ranks, "rank"),
                                  plan.hardware.name, precision_name(config));
   text += fmt::format(
-      "parameters  {}{}\n", with_commas(plan.parameters),
+      "parameters  {}{}{}\n", with_commas(plan.parameters),
+      config.model.moe ? fmt::format(" ({} active)", with_commas(plan.active_parameters)) : "",
       config.model.lora ? fmt::format(" frozen, and {} in adapters", with_commas(plan.trained_parameters)) : "");
   text += fmt::format("checkpoint  {}; the disk needs room for {}, or {}\n", format_bytes(plan.checkpoint_bytes),
                       with_commas(plan.checkpoints_on_disk), format_bytes(plan.disk_bytes()));
@@ -66,6 +67,9 @@ std::string describe_job(const Plan& plan) {
                       parallel.sequence_parallel ? " (sequence parallel)" : "", parallel.context, grid.data().size,
                       parallel.pipeline,
                       parallel.pipeline > 1 ? fmt::format(" ({}{})", values.at("parallel.schedule"), chunks) : "");
+  if (config.model.moe)
+    text += fmt::format("            in each stage, expert {} × {}\n", parallel.expert,
+                        count_of(grid.expert_replicas().size, "expert replica"));
   text +=
       fmt::format("            ZeRO stage {}; recompute {}; ", parallel.zero_stage, values.at("training.recompute"));
   text += fmt::format("a replica's step is {} × {} of {}\n", microbatches_per_step(config, plan.ranks),
@@ -168,6 +172,7 @@ Json summary_of(const Plan& plan, const FoundLayout& layout) {
             {"context", config.parallel.context},
             {"data", make_grid(config, {0, plan.ranks}).data().size},
             {"pipeline", config.parallel.pipeline},
+            {"expert", config.parallel.expert},
             {"sequence_parallel", config.parallel.sequence_parallel},
             {"schedule", values.at("parallel.schedule")},
             {"virtual_stages", config.parallel.virtual_stages},
@@ -205,6 +210,7 @@ std::string plan_as_json(const Plan& plan) {
                {"ranks", plan.ranks},
                {"precision", precision_name(plan.subject.config)},
                {"parameters", plan.parameters},
+               {"active_parameters", plan.active_parameters},
                {"trained_parameters", plan.trained_parameters},
                {"steps", plan.subject.config.training.train_iters},
                {"epochs", plan.epochs ? Json(*plan.epochs) : Json()},

@@ -19,6 +19,21 @@ int64_t fewest_communicators(const Config& config, int ranks) {
   return std::ranges::count_if(sizes, [](int64_t size) { return size > 1; });
 }
 
+/// The routed experts' share of a rank's parameters in a layer that has them.
+double experts_share_of(Config config) {
+  if (!config.model.moe) return 0;
+  config.model.num_layers = 1;
+  config.model.moe.layer_freq = {{1}};
+  double experts = 0;
+  double dense = 0;
+  for (const ParameterSpec& spec : inventory_of(config.model).parameters) {
+    if (spec.name.starts_with("model.layers."))
+      (spec.experts > 0 ? experts : dense) += static_cast<double>(spec.elements());
+  }
+  experts /= static_cast<double>(config.parallel.expert);
+  return experts / (experts + dense / static_cast<double>(config.parallel.tensor));
+}
+
 }  // namespace
 
 RoughModel::Part RoughModel::Part::plus(double times, const Part& other) const {
@@ -36,6 +51,8 @@ struct RoughModel::Case {
         chunks(static_cast<double>(config.parallel.chunks())),
         tensor(static_cast<double>(config.parallel.tensor)),
         replicas(model.ranks_ / stages / tensor),
+        shards(1 / ((1 - parts.experts_share) / replicas +
+                    parts.experts_share * static_cast<double>(config.parallel.expert) / (replicas * tensor))),
         microbatches(static_cast<double>(microbatches_per_step(config, model.ranks_))),
         defers(config.parallel.schedule == ScheduleKind::zero_bubble) {}
 
@@ -51,6 +68,7 @@ struct RoughModel::Case {
   double chunks;
   double tensor;
   double replicas;
+  double shards;  ///< what ZeRO divides by: the replicas, of which the experts have another number
   double microbatches;
   bool defers;
 };
@@ -68,7 +86,7 @@ double RoughModel::bytes_of(const Case& layout) {
   const int64_t zero = layout.zero;
   const auto persistent = [&](double count) {
     const Part part = layout.with_an_end(count);
-    const auto share = [&](int64_t from_stage) { return zero >= from_stage ? 1 / layout.replicas : 1; };
+    const auto share = [&](int64_t from_stage) { return zero >= from_stage ? 1 / layout.shards : 1; };
     const double buffers = std::min(count, 2.0) * ((zero >= 2 ? layer.gradients : 0) + (zero == 3 ? layer.weights : 0));
     return part.optimizer * share(1) + part.gradients * share(2) + part.weights * share(3) + buffers;
   };
@@ -79,7 +97,8 @@ double RoughModel::bytes_of(const Case& layout) {
 }
 
 double RoughModel::seconds_of(const Case& layout) const {
-  const auto& [layer, ends] = layout.parts;
+  const Part& layer = layout.parts.layer;
+  const Part& ends = layout.parts.ends;
   const int64_t zero = layout.zero;
   const double busiest =
       std::max(layout.layers.most * layer.seconds, layout.layers.last * layer.seconds + ends.seconds);
@@ -91,7 +110,7 @@ double RoughModel::seconds_of(const Case& layout) const {
   const double gb_per_sec = layout.replicas * layout.tensor <= on_a_host
                                 ? hardware_.host.gb_per_sec
                                 : std::min(hardware_.host.gb_per_sec, network_adapters * hardware_.network.gb_per_sec);
-  const double a_byte = (1 - 1 / layout.replicas) / (1e9 * gb_per_sec);
+  const double a_byte = (1 - 1 / layout.shards) / (1e9 * gb_per_sec);
   const Part part = layout.with_an_end(layout.layers.first);
   const double reductions = zero == 0 ? 2 : zero == 1 ? 1 : layout.microbatches * (layout.defers ? 2 : 1);
   const double gathers = zero == 0 ? 0 : zero < 3 ? 1 : 2 * layout.microbatches;
@@ -99,19 +118,19 @@ double RoughModel::seconds_of(const Case& layout) const {
   // A GPU overlaps this traffic with the forward and backward passes, except each pass's first all-gather.
   const double hidden = !hardware_.is_gpu() ? 0 : zero >= 2 ? passes : busiest;
   const double first_gathers = zero == 3 ? a_byte * gathers * layout.chunks * layer.weights : 0;
-  const double update = 9 * part.gradients / (zero > 0 ? layout.replicas : 1) / (1e9 * hardware_.optimizer_gb_per_sec);
+  const double update = 9 * part.gradients / (zero > 0 ? layout.shards : 1) / (1e9 * hardware_.optimizer_gb_per_sec);
   return passes + std::max(traffic - hidden, first_gathers) + update;
 }
 
 /// The difference between a model of two layers and a model of one is a layer.
 const RoughModel::Parts& RoughModel::parts_of(const Config& config) {
   const ParallelConfig& parallel = config.parallel;
-  const std::tuple key(parallel.tensor, parallel.context, parallel.sequence_parallel, config.training.micro_batch_size,
-                       config.training.recompute);
+  const std::tuple key(parallel.tensor, parallel.context, parallel.expert, parallel.sequence_parallel,
+                       config.training.micro_batch_size, config.training.recompute);
   if (const auto known = parts_.find(key); known != parts_.end()) return known->second;
   const Part one = simulate_whole_model(config, 1);
   const Part layer = simulate_whole_model(config, 2).plus(-1, one);
-  return parts_[key] = {layer, one.plus(-1, layer)};
+  return parts_[key] = {layer, one.plus(-1, layer), experts_share_of(config)};
 }
 
 const RoughModel::Layers& RoughModel::layers_of(const Config& config) {
@@ -127,12 +146,15 @@ RoughModel::Part RoughModel::simulate_whole_model(Config config, int64_t layers)
   ParallelConfig& parallel = config.parallel;
   parallel = {.tensor = parallel.tensor,
               .context = parallel.context,
+              .expert = parallel.expert,
               .sequence_parallel = parallel.sequence_parallel,
               .ddp_bucket_size = std::numeric_limits<int64_t>::max(),  // keeps the gradient reduction out of the passes
               .overlap_communication = parallel.overlap_communication};
   config.model.num_layers = layers;
-  config.training.global_batch_size = config.training.micro_batch_size;
-  const SimulatedStep whole(config, static_cast<int>(parallel.tensor * parallel.context), 0, hardware_);
+  config.model.moe.layer_freq = {{1}};
+  const int64_t ranks = parallel.fewest_ranks();
+  config.training.global_batch_size = config.training.micro_batch_size * ranks / (parallel.tensor * parallel.context);
+  const SimulatedStep whole(config, static_cast<int>(ranks), 0, hardware_);
   const auto held = [&](MemoryCategory category) { return static_cast<double>(whole.memory.max_of(category)); };
   return {whole.passes.seconds, held(MemoryCategory::weights), held(MemoryCategory::gradients),
           held(MemoryCategory::optimizer), held(MemoryCategory::activations)};

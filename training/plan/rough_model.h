@@ -35,7 +35,8 @@ class RoughModel {
   };
   struct Parts {
     Part layer;
-    Part ends;  ///< the embedding and the output head; its `activations` are all the transient memory
+    Part ends;                 ///< the embedding and the output head; its `activations` are all the transient memory
+    double experts_share = 0;  ///< of the layer's parameters
   };
   /// The number of layers on the first, the last and the fullest pipeline rank.
   struct Layers {
@@ -53,7 +54,7 @@ class RoughModel {
 
   int ranks_;
   const Hardware& hardware_;
-  std::map<std::tuple<int64_t, int64_t, bool, int64_t, Recompute>, Parts> parts_;
+  std::map<std::tuple<int64_t, int64_t, int64_t, bool, int64_t, Recompute>, Parts> parts_;
   std::map<int64_t, Layers> layers_;
 };
 

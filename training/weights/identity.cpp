@@ -48,6 +48,9 @@ std::string files_checksum(const StoredModel& model, World& world) {
     for (const ShardFile& file : model.checkpoint->manifest().files) {
       if (file.kind == kWeightsKind) text += file.checksum;
     }
+    for (const auto& [name, values] : model.checkpoint->manifest().state) {
+      if (model.weights->shapes().contains(name)) text += fmt::format("{}", fmt::join(values, " "));  // a buffer
+    }
     return Checksum::of(text);
   }
   return checksum_of_parts("", std::ssize(model.weight_files), world, [&](int64_t part) {

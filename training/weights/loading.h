@@ -17,4 +17,7 @@ void load_weights(const WeightSource& source, ParameterTable& table, World& worl
 /// Collective over `world`. Loads the trainable weights, which under LoRA are the adapters and the saved modules.
 void load_weights(const Checkpoint& checkpoint, ParameterTable& table, World& world);
 
+/// Loads those of the model's buffers that `source` has. The functions above do this too.
+void load_buffers(const WeightSource& source, ParameterTable& table);
+
 }  // namespace lockstep

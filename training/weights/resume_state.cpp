@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "model/derived_weights.h"
 #include "training/config/describe.h"
 #include "training/config/parse.h"
 #include "training/config/resolve.h"
@@ -30,6 +29,7 @@ void adopt(Config& config, const Config& stored, FunctionRef<bool(const Key&)> i
     if (key.name.starts_with("model.rope_") && config.is_given("model.rope_scaling_factor") &&
         config.model.rotary_scaling.factor == 1)
       continue;
+    if (key.name == "model.moe_router_enable_expert_bias" && config.model.moe.router_bias_update_rate > 0) continue;
     if (key.field.read(parse_value(value->second))) config.origins.emplace(key.name, stored.source);
   }
   // The user may have turned off what an adopted key belongs to, such as the window of a pattern of layers.
@@ -39,6 +39,23 @@ void adopt(Config& config, const Config& stored, FunctionRef<bool(const Key&)> i
         origin->second == stored.source)
       config.origins.erase(origin);
   }
+}
+
+/// A new run may give a dense model experts, each of which starts as a copy of its layer's MLP.
+void check_upcycling(const Config& config, const Config& stored) {
+  const MoeSpec& moe = config.model.moe;
+  if (!moe || stored.model.moe) return;
+  if (moe.ffn_hidden_size > 0 && moe.ffn_hidden_size != stored.model.ffn_hidden_size) {
+    config.reject(
+        "model.moe_ffn_hidden_size",
+        fmt::format("is {}, but each expert starts as a copy of an MLP of {}, whose width is {}; remove the key",
+                    moe.ffn_hidden_size, stored.source, stored.model.ffn_hidden_size));
+  }
+  if (config.model.lora)
+    config.reject(
+        "lora.rank",
+        fmt::format("would freeze the new routers that model.num_experts gives the dense {}; remove one of the two",
+                    stored.source));
 }
 
 void refuse_another_model(const Config& config, const Config& stored, bool is_resume) {
@@ -54,7 +71,9 @@ void refuse_another_model(const Config& config, const Config& stored, bool is_re
         is_resume ? key.is(kArchitecture) || matters_to_adapters : key.is(kArchitecture) && !key.is(kTunable);
     const std::string value = value_in(now, key.name);
     const std::string before = value_in(saved, key.name);
-    if (!is_fixed || value == before) continue;
+    const bool is_upcycled =
+        !is_resume && !stored.model.moe && (key.name == "model.num_experts" || key.name.starts_with("model.moe_"));
+    if (!is_fixed || is_upcycled || value == before) continue;
     config.reject(
         key.name,
         fmt::format("is {}, but the {} {} has {}, and a model cannot change its shape or its maths.\n{}", value,
@@ -125,11 +144,12 @@ void resolve_with(ResumeState& resume, Config& config, int ranks, World& world, 
     if (resume.resumed) adopt(config, stored, [](const Key& key) { return key.is(kInherited); });
     adopt(config, stored, [&](const Key& key) {
       if (key.is(kAdapterShape)) return resume.resumed && !config.run.branch_from.empty();
-      return names_a_source(config) ? key.is(kArchitecture) : key.name == "model.vocab_size";
+      return names_a_source(config) ? key.is(kArchitecture) || key.is(kFromTheModel) : key.name == "model.vocab_size";
     });
     if (resume.resumed && !config.data.add_tokens.empty())
       config.model.vocab_size = stored.model.vocab_size;  // it has grown
     if (resume.resumed && config.run.precision == Precision::automatic) config.run.precision = stored.run.precision;
+    if (!resume.resumed) check_upcycling(config, stored);
     resolve(config, ranks);
     refuse_another_model(config, stored, resume.resumed.has_value());
     resume.tokenizer = resume.resumed   ? tokenizer_to_resume_with(*resume.resumed)
@@ -181,7 +201,8 @@ ResumeState resume_state_of_a_new_run(Config& config, World& world, Log& log) {
 }
 
 void resolve_with_model(Config& config, const Config& stored) {
-  adopt(config, stored, [](const Key& key) { return key.is(kArchitecture); });
+  adopt(config, stored, [](const Key& key) { return key.is(kArchitecture) || key.is(kFromTheModel); });
+  check_upcycling(config, stored);
   resolve_all_but_the_layout(config, Purpose::plan);
   refuse_another_model(config, stored, false);
 }
@@ -207,7 +228,7 @@ void ResumeState::load_initial_weights(const Config& config, ParameterTable& tab
   const RandomKey key = init_key(resumed ? init_source.seed : config.run.seed);
   if (!resumed && (config.model.lora || !initial)) table.draw_weights(key);
   if (initial) {
-    load_weights(*grown_weights(initial->weights, config.model.vocab_size), table, world,
+    load_weights(*initial->weights_for(config.model, config.run.seed), table, world,
                  resumed ? Loaded::frozen : Loaded::all_but_adapters);
   } else {
     table.draw_frozen_weights(key);

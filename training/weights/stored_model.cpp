@@ -9,6 +9,7 @@
 #include "core/io/text_reader.h"
 #include "model/derived_weights.h"
 #include "model/hugging_face/config.h"
+#include "model/hugging_face/stored_tensors.h"
 #include "model/hugging_face/weight_reader.h"
 #include "model/inventory.h"
 #include "model/lora/targets.h"
@@ -56,9 +57,7 @@ StoredModel read_hugging_face_model(const std::string& name, const fs::path& fol
   model.has_unused_dropout = description.has_dropout;
   model.is_multimodal = description.is_multimodal;
   const ModelSpec spec = model.config().model;
-  Shapes shapes;
-  for (const ParameterSpec& parameter : inventory_of(spec).parameters) shapes[parameter.name] = parameter.shape();
-  model.weights = hugging_face::open_weights(folder, spec, std::move(shapes));
+  model.weights = hugging_face::open_weights(folder, spec, inventory_of(spec).shapes());
   for (const std::string& file : hugging_face::shard_names(folder)) model.weight_files.push_back(file);
   model.fingerprint = sampled_fingerprint(*model.weights);
   return model;
@@ -136,6 +135,10 @@ int64_t StoredModel::context_length() const {
                   original.empty()
                       ? 0
                       : hugging_face::read_config(original, "the original config.json").spec.max_position_embeddings);
+}
+
+std::shared_ptr<const WeightSource> StoredModel::weights_for(const ModelSpec& spec, int64_t seed) const {
+  return starting_weights(weights, spec, init_key(seed), make_cpu_backend(1));
 }
 
 void StoredModel::give_tokenizer(const std::string& name) {

@@ -27,6 +27,8 @@ struct StoredModel {
   Config config(std::span<const std::string> overrides = {}) const;
   /// The longest sequence that the model was made for, or has been trained on since.
   int64_t context_length() const;
+  /// The weights that a run of `spec` with this seed starts from: grown to its vocabulary, and upcycled to its experts.
+  std::shared_ptr<const WeightSource> weights_for(const ModelSpec& spec, int64_t seed) const;
   /// Gives a tokenizer to a model that was trained on a dataset which records none.
   void give_tokenizer(const std::string& name);
 };

@@ -17,7 +17,7 @@ function build() {
     runsCard(allRuns, build),
     lossCard(runs), validationCard(runs),
     optimizerCards(runs),
-    modelCards(runs),
+    modelCards(runs), expertCards(runs),
     alertsCard(runs),
     speedCards(runs), otherCard(runs),
     runs.map((run) => [timeCards(run), memoryCard(run)]),

@@ -1,7 +1,7 @@
 // The cards that break down one run's step time and memory.
 
 const PHASES = ["forward", "backward", "optimizer", "data", "tensor_comm", "context_comm", "pipeline_comm", "other",
-                "gradient_sums", "weight_gathers", "agreement", "evaluation", "checkpoint", "monitors"];
+                "gradient_sums", "weight_gathers", "agreement", "evaluation", "checkpoint", "monitors", "expert_comm"];
 const CATEGORIES = ["weights", "gradients", "optimizer_state", "activations", "communication", "gather_buffers",
                     "workspace"];
 const inWords = (name) => name.replaceAll("_", " ");

@@ -1,7 +1,9 @@
 #include <cmath>
 
 // Whole models on every back end: the ops as the step really uses them.
+#include "model/experts/replay.h"
 #include "tests/core/ops/op_test.h"
+#include "tests/support/mixtures.h"
 #include "tests/support/monitor_check.h"
 #include "tests/support/oracle.h"
 #include "training/plan/dry_run.h"
@@ -65,6 +67,24 @@ TEST_P(OpTest, SquaredReluAndGranitesMultipliersTrainAsOnTheCpu) {
                            "model.logits_scaling=8"};
   EXPECT_TRUE(within(gradients_of(model + precision_of(GetParam()), GetParam().make()), gradients_of(model, nullptr),
                      dtype() == DType::fp32 ? 1e-5 : 3e-2));
+}
+
+TEST_P(OpTest, ExpertsTrainAndDecodeAsOnTheCpu) {
+  for (const Overrides& kind : {like_gpt_oss(), like_deepseek()}) {
+    const Overrides model = kind + Overrides{"training.global_batch_size=2", "model.init_method_std=0.1"};
+    Rig cpu(model);
+    Rig own(model + precision_of(GetParam()), nullptr, GetParam().make());
+    RoutingReplay routing;  // or rounding would choose other experts
+    for (Rig* rig : {&cpu, &own}) {
+      rig->trainer().set_routing_replay(&routing);
+      rig->trainer().compute_gradients(rig->batches(1), 1);
+      routing.share(rig->world());
+    }
+    EXPECT_TRUE(within(own.gradients(), cpu.gradients(), dtype() == DType::fp32 ? 1e-5 : 3e-2));
+    if (dtype() == DType::fp32) {
+      EXPECT_TRUE(within(own.decode({3, 1, 4, 1}), cpu.decode({3, 1, 4, 1}), 1e-5));
+    }
+  }
 }
 
 TEST_P(OpTest, TheMonitorsSayWhatTheyDoOnTheCpu) {

@@ -26,6 +26,7 @@
 inline void __syncthreads() { lockstep::emulation::block_barrier(); }
 inline void __syncwarp() { lockstep::emulation::warp_barrier(); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 
