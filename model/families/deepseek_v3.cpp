@@ -1,6 +1,7 @@
 // DeepSeek-V3: latent attention, some dense layers and then experts, chosen by sigmoids within groups and balanced by a
 // bias, and a shared expert.
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "core/portable_math.h"
 #include "model/families/expert_fields.h"

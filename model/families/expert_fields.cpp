@@ -1,5 +1,8 @@
 #include "model/families/expert_fields.h"
 
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
 #include "model/families/llama_like.h"
 
 namespace lockstep {

@@ -1,4 +1,7 @@
 // gpt-oss: experts with a clamped SwiGLU, attention sinks, a window on every other layer, and biases throughout.
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
 #include "model/families/expert_fields.h"
 #include "model/families/llama_like.h"
 

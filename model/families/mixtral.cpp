@@ -1,4 +1,6 @@
 // Mixtral: Mistral with experts in every layer.
+#include <nlohmann/json.hpp>
+
 #include "model/families/expert_fields.h"
 #include "model/families/llama_like.h"
 

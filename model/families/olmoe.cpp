@@ -1,4 +1,6 @@
 // OLMoE: experts in every layer, and QK norms over all heads together. Unlike OLMo 2, its norms come before the blocks.
+#include <nlohmann/json.hpp>
+
 #include "model/families/expert_fields.h"
 #include "model/families/llama_like.h"
 

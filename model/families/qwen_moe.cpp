@@ -1,5 +1,8 @@
 // Qwen2-MoE and Qwen3-MoE: their dense namesakes, with experts in some or all layers. Qwen2's also has a gated shared
 // expert.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
 #include "model/families/expert_fields.h"
 #include "model/families/llama_like.h"
 

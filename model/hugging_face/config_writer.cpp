@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "model/hugging_face/config.h"
 
@@ -19,7 +20,13 @@ const Family& find_family_to_export(const ModelSpec& spec, const Json& original_
   for (const Family* preferred : {original, find_family(spec.family)}) {
     if (preferred != nullptr && obstacles(*preferred) == 0) return *preferred;
   }
-  const Family& nearest = *std::ranges::min_element(families(), {}, obstacles);
+  const auto distance = [&](const Family& family) {
+    const KeyNames keys = family.unsupported_keys(spec);
+    // A mixture is nearest to a mixture, and to its own preset first.
+    return std::tuple(std::ranges::count(keys, "model.num_experts"), spec.moe && family.model_type != spec.family,
+                      keys.size());
+  };
+  const Family& nearest = *std::ranges::min_element(families(), {}, distance);
   if (obstacles(nearest) == 0) return nearest;
   refuse("this model fits none of the families that Lockstep exports: the nearest, {}, cannot express its value of {}",
          nearest.architecture, nearest.unsupported_keys(spec).front());

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "model/families/family.h"
 #include "model/hugging_face/expert_layout.h"
 #include "model/hugging_face/names.h"
 #include "model/hugging_face/stored_tensors.h"

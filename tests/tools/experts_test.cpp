@@ -19,13 +19,24 @@ TEST_F(ProgramTest, AMixtureResumesOnOtherExpertRanksAndShowsItsRouting) {
                        metrics().back()["expert_load"]));
 }
 
-TEST_F(ProgramTest, ACollapseOfTheRoutingRaisesOneAlert) {
+TEST_F(ProgramTest, ACollapseOfTheRoutingRaisesOneAlertAfterTheWarmUp) {
   // Every token is the same, so all choose alike.
   folder.write("same.txt", std::string(4000, 'a'));
-  succeed("lockstep train a.yaml model.num_experts=4 model.moe_router_topk=1 data.train=same.txt data.seq_length=32");
-  EXPECT_TRUE(contains(metrics().front().at("alert"), "the routing of layer 0 has collapsed"));
+  succeed(
+      "lockstep train a.yaml model.num_experts=4 model.moe_router_topk=1 data.train=same.txt data.seq_length=32 "
+      "optimizer.lr_warmup_iters=1 optimizer.lr=1e-6");
+  EXPECT_FALSE(metrics()[0].contains("alert"));
+  EXPECT_TRUE(contains(metrics()[1].at("alert"), "the routing of layer 0 has collapsed"));
   EXPECT_EQ(metrics().front()["dead_experts"], 6);
   EXPECT_FALSE(contains(metrics().back().value("alert", ""), "collapsed"));
+}
+
+TEST_F(ProgramTest, AMixtureThatCannotBeExportedSaysSoBeforeItTrains) {
+  const std::string train = "lockstep train a.yaml model.num_experts=4 training.train_iters=1 ";
+  EXPECT_FALSE(contains(succeed(train + "run.dir=mixtral").err, "export"));
+  const std::string obstacle = "Qwen2MoeForCausalLM, cannot express its value of model.moe_shared_expert";
+  EXPECT_TRUE(contains(succeed(train + "model.family=qwen2_moe model.moe_router_topk=2").err, obstacle));
+  expect_refusal("lockstep export run --output out", obstacle);
 }
 
 TEST_F(ProgramTest, UpcyclingKeepsTheLossAndRefusesAnotherWidth) {

@@ -54,21 +54,24 @@ struct ExpertLayout {
   Overrides keys;
 };
 
-const std::vector<ExpertLayout> kExpertLayouts = {
-    {2, {"parallel.expert=2"}},
-    {3, {"parallel.expert=3", "parallel.zero_stage=2", "training.recompute=selective", "training.micro_batch_size=2"}},
-    {2, {"parallel.tensor=2", "parallel.zero_stage=3"}},
-    {4, {"parallel.expert=4", "parallel.tensor=4", "training.micro_batch_size=1"}},
-    {4, {"parallel.expert=2", "parallel.context=2", "parallel.ddp_bucket_size=1000"}},
-    {6,
-     {"parallel.expert=3", "parallel.tensor=2", "parallel.sequence_parallel=true", "parallel.tensor_chunks=2",
-      "parallel.zero_stage=1"}},
-    {8, {"parallel.expert=2", "parallel.pipeline=2", "parallel.schedule=zero_bubble", "parallel.zero_stage=3"}},
-    {8,
-     {"parallel.expert=4", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2",
-      "parallel.schedule=interleaved", "parallel.virtual_stages=2", "training.recompute=full",
-      "training.micro_batch_size=3"}},
-};
+std::vector<ExpertLayout> expert_layouts() {
+  return {
+      {2, {"parallel.expert=2"}},
+      {3,
+       {"parallel.expert=3", "parallel.zero_stage=2", "training.recompute=selective", "training.micro_batch_size=2"}},
+      {2, {"parallel.tensor=2", "parallel.zero_stage=3"}},
+      {4, {"parallel.expert=4", "parallel.tensor=4", "training.micro_batch_size=1"}},
+      {4, {"parallel.expert=2", "parallel.context=2", "parallel.ddp_bucket_size=1000"}},
+      {6,
+       {"parallel.expert=3", "parallel.tensor=2", "parallel.sequence_parallel=true", "parallel.tensor_chunks=2",
+        "parallel.zero_stage=1"}},
+      {8, {"parallel.expert=2", "parallel.pipeline=2", "parallel.schedule=zero_bubble", "parallel.zero_stage=3"}},
+      {8,
+       {"parallel.expert=4", "parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2",
+        "parallel.schedule=interleaved", "parallel.virtual_stages=2", "training.recompute=full",
+        "training.micro_batch_size=3"}},
+  };
+}
 
 /// With equal logits, every token chooses the first experts.
 void level_the_routers(Rig& rig) {
@@ -101,7 +104,7 @@ void expect_one_ranks_steps(Rig& many, Rig& one) {
 
 void for_each_layout(FunctionRef<void(World& world, const Overrides& layout, int number)> test) {
   int number = 0;
-  for (const ExpertLayout& layout : kExpertLayouts) {
+  for (const ExpertLayout& layout : expert_layouts()) {
     SCOPED_TRACE(testing::PrintToString(layout.keys));
     on_ranks(layout.ranks, [&](World& world) { test(world, layout.keys, number); });
     ++number;

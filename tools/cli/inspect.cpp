@@ -30,17 +30,20 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
   const Config config = saved_config(*verdict.checkpoint);
   int64_t parameters = 0;
   for (const auto& [name, shape] : manifest.shapes) parameters += shape.front() * (shape.size() == 2 ? shape[1] : 1);
-  facts.update({{"step", manifest.counters.step},
-                {"digest", manifest.digest.empty() ? Json() : Json(manifest.digest)},
-                {"consumed_tokens", manifest.counters.consumed_tokens},
-                {"parameters", parameters},
-                {"precision", values_of(config).at("run.precision")},
-                {"bitwise", config.run.bitwise},
-                {"tokenizer", manifest.tokenizer.empty() ? Json() : Json(manifest.tokenizer)},
-                {"saved_by", fmt::format("{}, tensor {} × pipeline {}", count_of(manifest.ranks, "rank"),
-                                         config.parallel.tensor, config.parallel.pipeline)},
-                {"files", manifest.files.size()},
-                {"bytes", manifest.bytes()}});
+  facts.update(
+      {{"step", manifest.counters.step},
+       {"digest", manifest.digest.empty() ? Json() : Json(manifest.digest)},
+       {"consumed_tokens", manifest.counters.consumed_tokens},
+       {"parameters", parameters},
+       {"precision", values_of(config).at("run.precision")},
+       {"bitwise", config.run.bitwise},
+       {"tokenizer", manifest.tokenizer.empty() ? Json() : Json(manifest.tokenizer)},
+       {"saved_by",
+        fmt::format("{}, tensor {} × pipeline {}{}", count_of(manifest.ranks, "rank"), config.parallel.tensor,
+                    config.parallel.pipeline,
+                    config.parallel.expert > 1 ? fmt::format(", with expert {}", config.parallel.expert) : "")},
+       {"files", manifest.files.size()},
+       {"bytes", manifest.bytes()}});
   if (config.model.lora)
     facts["adapters"] = fmt::format("of rank {}, for {}", config.model.lora.rank, values_of(config).at("lora.targets"));
   if (const InitSource init_source = init_source_of(*verdict.checkpoint); !init_source.folder.empty())

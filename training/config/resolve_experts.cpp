@@ -1,5 +1,6 @@
 #include "training/config/resolve_experts.h"
 
+#include <fmt/format.h>
 #include <numeric>
 
 #include "core/text.h"

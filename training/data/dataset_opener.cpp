@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/error.h"
 #include "core/text.h"
 #include "data/dataset/open_corpus.h"
 #include "data/tokenizer/rewrite.h"

@@ -199,9 +199,10 @@ class Importer {
     const std::string kind = text("moe-router-load-balancing-type");
     const bool has_a_loss = has("moe-aux-loss-coeff") && kind != "none";
     values_["model.moe_aux_loss_coeff"] = has_a_loss ? as_yaml_number(text("moe-aux-loss-coeff")) : "0";
-    if (kind != "none" && kind != "seq_aux_loss" && (has_a_loss || !kind.empty()))
-      leave(kind.empty() ? "moe-aux-loss-coeff" : "moe-router-load-balancing-type",
-            std::string(why_refused("moe-router-load-balancing-type")));
+    const char* const type = "moe-router-load-balancing-type";
+    if (kind.empty() && has_a_loss)
+      left_over_.push_back(fmt::format("the default of --{}, aux_loss: {}", type, why_refused(type)));
+    if (kind != "none" && kind != "seq_aux_loss") leave(type, why_refused(type));
     if (!has("moe-router-enable-expert-bias")) return;
     values_["model.moe_router_bias_update_rate"] =
         has("moe-router-bias-update-rate") ? as_yaml_number(text("moe-router-bias-update-rate")) : "0.001";

@@ -66,6 +66,8 @@ std::optional<std::string> Alerts::check(int64_t step, const StepResult& result,
 
 std::optional<std::string> Alerts::check_routing(int64_t step, const StepResult& result) {
   constexpr int64_t kStepsToRecover = 100;
+  // A new router often favours a few experts at first, until the balance loss takes hold.
+  if (step <= rank_.config.optimizer.schedule.warmup_steps) return std::nullopt;
   const std::optional<std::string> collapse = find_collapse(result.routing, rank_.config.model.moe.router_topk);
   if (!collapse) return std::nullopt;
   const int64_t before = std::exchange(last_collapse_, step);

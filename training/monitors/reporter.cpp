@@ -6,7 +6,9 @@
 #include <iterator>
 #include <utility>
 
+#include "core/error.h"
 #include "core/text.h"
+#include "model/hugging_face/config.h"
 #include "monitoring/memory_report.h"
 #include "monitoring/phase_times.h"
 #include "training/device/device.h"
@@ -168,6 +170,12 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
     log.info("experts: {} of width {} in {}; a token chooses {}, and so uses {} parameters", model.moe.num_experts,
              model.moe.ffn_hidden_size, count_of(model.expert_layers(), "layer"), model.moe.router_topk,
              with_commas(shard.inventory().active_parameters));
+    // Each family of mixtures takes few of the options, so it is easy to leave them all, and only learn so at the end.
+    try {
+      hugging_face::family_to_export(model, "");
+    } catch (const InputError& error) {
+      log.warn_once(fmt::format("the run will train, but `export` will refuse it, because {}", error.what()));
+    }
   }
   if (adapters > 0) {
     const int64_t saved = shard.inventory().trained_parameters - adapters;

@@ -58,7 +58,7 @@ std::optional<std::string> find_collapse(const RoutingTotals& routing, int64_t c
     if (10 * of_the_busiest < 9 * total && 2 * dead <= experts) continue;
     return fmt::format(
         "the routing of layer {} has collapsed: {} of its {} experts got {}% of the tokens' choices, and {} got none;\n"
-        "raise model.moe_aux_loss_coeff, or set model.moe_router_bias_update_rate",
+        "resume or branch with a higher model.moe_aux_loss_coeff",
         layer, chosen, experts, 100 * of_the_busiest / total, dead);
   }
   return std::nullopt;

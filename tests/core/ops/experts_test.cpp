@@ -217,7 +217,7 @@ TEST_P(OpTest, ExpertsRowsAreSortedPermutedAndCombined) {
 }
 
 /// Six groups of two pieces: an empty one, one of a single row, one of several tiles, and three small ones.
-const std::vector<int32_t> kOffsets = {0, 0, 0, 1, 1, 41, 140, 140, 143, 148, 148, 150, 157};
+constexpr std::array kOffsets = {0, 0, 0, 1, 1, 41, 140, 140, 143, 148, 148, 150, 157};
 constexpr int64_t kGroups = 6;
 constexpr int64_t kGroupedRows = 160;
 
@@ -237,9 +237,13 @@ TEST_P(OpTest, ExpertsGemmsMultiplyEachGroupByItsOwnMatrix) {
     const Matrix b = transposed ? random(kGroups * kCols, kDepth) : random(kGroups * kDepth, kCols);
     const Matrix bias = random(kGroups, kCols);
     Matrix expected = random(kGroupedRows, kCols);
-    const ops::GroupedMatmul op{
-        {put(kOffsets), 2},        put(a, dtype(), 7), put(b),     transposed ? put(bias) : Tensor(),
-        put(expected, dtype(), 1), transposed,         !transposed};
+    const ops::GroupedMatmul op{{put(std::vector(kOffsets.begin(), kOffsets.end())), 2},
+                                put(a, dtype(), 7),
+                                put(b),
+                                transposed ? put(bias) : Tensor(),
+                                put(expected, dtype(), 1),
+                                transposed,
+                                !transposed};
     run(op);
     for (int64_t row = 0; row < kOffsets.back(); ++row) {
       const int64_t group = group_of(row);
@@ -260,7 +264,10 @@ TEST_P(OpTest, ExpertsGradientsSumEachGroupsRows) {
     const Matrix d_y = within_groups(random(kGroupedRows, kOutputs));
     const Matrix x = within_groups(random(kGroupedRows, inputs));
     Matrix expected(kGroups * kOutputs, inputs, 1);
-    const ops::GroupedGradient op{{put(kOffsets), 2}, put(d_y, dtype(), 2), put(x), put(expected, DType::fp32)};
+    const ops::GroupedGradient op{{put(std::vector(kOffsets.begin(), kOffsets.end())), 2},
+                                  put(d_y, dtype(), 2),
+                                  put(x),
+                                  put(expected, DType::fp32)};
     ops::GroupedGradient fixed = op;
     fixed.out =
         put_bits(std::vector(expected.values.size(), static_cast<int64_t>(1 / kStep)), DType::int64, expected.rows);
