@@ -39,7 +39,7 @@ bitwise() {
 
 # A token's four experts are together as wide as the dense model's MLP.
 mixture() {
-  variant gpt2 bf16 0.1 model.{num_experts=32,moe_router_topk=4} "model.moe_ffn_hidden_size=$(scaled 768 8)" --profile
+  variant gpt2 bf16 0.1 model.{num_experts=32,moe_router_topk=4} "model.ffn_hidden_size=$(scaled 768 8)" --profile
 }
 
 one_connection() {
