@@ -21,10 +21,10 @@ function loadCard(run) {
     })),
   ]);
   const style = { gridTemplateColumns: `max-content repeat(${rows[0].loads.length}, 1fr)` };
-  const key = [0.25, 0.5, 1, 2, 4].map((load) => [swatch(loadColor(load)), ` ${load}× `]);
+  const key = [0.25, 0.5, 1, 2, 4].map((load) => [swatch(loadColor(load)), `${load}×\u2003`]);
   const subtitle = [run.subtitle, `at step ${formatCount(run.expertLoad.step)}`].filter(Boolean).join(", ");
   return card({ title: "Load by expert", subtitle, size: "wide" }, element("div", { className: "loads", style }, cells),
-              note("Times the layer's mean: ", key, swatch(loadColor(0)), " no token"));
+              note("Times the layer's mean: ", key, swatch(loadColor(0)), "no token"));
 }
 
 /** A row of cards for each run that has experts. */
