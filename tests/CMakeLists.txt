@@ -96,7 +96,7 @@ if(TARGET lockstep_cudnn_graph) # a program of its own, since no test that loads
   target_link_libraries(cudnn_tests PRIVATE lockstep_cudnn_graph)
   target_compile_definitions(cudnn_tests PRIVATE LOCKSTEP_MOCK_DRIVER="$<TARGET_FILE:mock_driver>")
   add_dependencies(cudnn_tests mock_driver)
-  gtest_discover_tests(cudnn_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+  gtest_discover_tests(cudnn_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES LABELS slow)
 endif()
 
 lockstep_test_program(mpi_tests parallel/communicator_mpi_test.cpp training/checkpoint_mpi_test.cpp training/experts_mpi_test.cpp
@@ -109,10 +109,14 @@ lockstep_mpi_test(mpi_tests 8)
 lockstep_test_program(property_tests training/property_mpi_test.cpp)
 target_link_libraries(property_tests PRIVATE mpi_main)
 lockstep_mpi_test(property_tests 16)
+if(NOT LOCKSTEP_SANITIZE)
+  lockstep_job_test(more_property_draws 900 16 ${CMAKE_COMMAND} -E env LOCKSTEP_FIRST_DRAW=16 LOCKSTEP_DRAWS=32
+    ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 16 $<TARGET_FILE:property_tests>)
+  set_tests_properties(more_property_draws PROPERTIES LABELS slow)
+endif()
 
 lockstep_test_program(program_tests
   tools/bitwise_test.cpp tools/controls_test.cpp tools/import_megatron_test.cpp
-  
   tools/cluster_test.cpp tools/damage_test.cpp tools/dataset_test.cpp tools/every_key_test.cpp tools/export_test.cpp
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp
@@ -142,7 +146,7 @@ add_executable(embed ${PROJECT_SOURCE_DIR}/examples/embed/embed.cpp) # here it m
 target_link_libraries(embed PRIVATE lockstep::lockstep)
 if(NOT LOCKSTEP_SANITIZE)
   lockstep_job_test(installed 1800 1 ${CMAKE_CURRENT_SOURCE_DIR}/tools/installed ${PROJECT_BINARY_DIR})
-  set_tests_properties(installed PROPERTIES LABELS packaging)
+  set_tests_properties(installed PROPERTIES LABELS slow)
 endif()
 
 # For tools/dev/interop.
@@ -152,6 +156,7 @@ set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT
 
 lockstep_job_test(soak 600 2 ${PROJECT_SOURCE_DIR}/tools/dev/soak 8 1)
 lockstep_job_test(two_hosts 300 2 ${CMAKE_CURRENT_SOURCE_DIR}/tools/two-hosts $<TARGET_FILE:lockstep>)
+set_tests_properties(soak two_hosts PROPERTIES LABELS slow)
 
 foreach(target op_suite test_support) # but these work out fp64 references, and compare whole models
   target_compile_options(${target} PRIVATE -O1)
@@ -163,8 +168,9 @@ if(LOCKSTEP_CUDA)
   add_subdirectory(emulation)
   add_custom_target(gpu_check_programs DEPENDS lockstep op_tests mpi_tests)
   add_test(NAME cuda_defaults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/cuda-defaults)
+  set_tests_properties(cuda_defaults PROPERTIES LABELS slow)
   if(TARGET emulated_gpu AND TARGET lockstep_cudnn)
     lockstep_job_test(gpu_check 900 2 ${CMAKE_CURRENT_SOURCE_DIR}/tools/gpu-check ${PROJECT_BINARY_DIR})
-    set_tests_properties(gpu_check PROPERTIES LABELS packaging)
+    set_tests_properties(gpu_check PROPERTIES LABELS slow)
   endif()
 endif()

@@ -30,7 +30,7 @@ struct TileProduct {
   static constexpr int kThreads = kBlockThreads;
   static constexpr int kRows = kTileHeight;
   static constexpr int kCols = kTileWidth;
-  static constexpr bool kIsGradient = kTransposeA;
+  [[maybe_unused]] static constexpr bool kIsGradient = kTransposeA;  // only grouped GEMMs ask
   using A = OperandTiles<T, kThreads, kRows, kTransposeA>;
   using B = OperandTiles<T, kThreads, kCols, !kTransposeB>;
   using Sums = BlockSums<T, kThreads, kRows, kCols>;

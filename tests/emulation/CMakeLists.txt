@@ -50,6 +50,7 @@ target_link_libraries(emulated_mpi_tests PRIVATE gpu_layout_suite mpi_main emula
 set_target_properties(emulated_mpi_tests PROPERTIES ENABLE_EXPORTS ON)
 lockstep_unify(emulated_mpi_tests)
 lockstep_mpi_test(emulated_mpi_tests 8)
+set_tests_properties(emulated_mpi_tests PROPERTIES LABELS slow)
 
 # All three modules in one file. Under their names, beside a copy of a real program, it gives that program a GPU.
 add_library(emulated_gpu MODULE environment.cpp)

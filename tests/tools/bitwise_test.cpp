@@ -1,4 +1,5 @@
 // run.bitwise as a user meets it: digests, verify, and replays.
+#include "core/cpu/instructions.h"
 #include "core/io/checksum.h"
 #include "core/system/file.h"
 #include "tests/tools/program_test.h"
@@ -111,7 +112,9 @@ TEST_F(BitwiseRun, AReplayThatMayDifferWithoutAFaultSaysWhy) {
 
   succeed("mpirun -np 2 " + kTrain + "run.dir=ordinary");
   EXPECT_TRUE(contains(message_of("lockstep verify ordinary --replay"), "The run is not run.bitwise"));
-  succeed(train + "run.dir=other run.precision=bf16");
+  // The plainest set, because a processor's own bf16 dot product may round just as the emulated one does.
+  const std::string plain = cpu::instruction_sets().end()[-2].name;
+  succeed("LOCKSTEP_CPU_ISA=" + plain + " " + train + "run.dir=other run.precision=bf16");
   EXPECT_TRUE(contains(message_of("LOCKSTEP_CPU_ISA=EMULATED_BF16 lockstep verify other --replay"),
                        "this replay has that of EMULATED_BF16"));
 }

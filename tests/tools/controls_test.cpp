@@ -22,6 +22,8 @@ class Controls : public ProgramTest {
     return nlohmann::json::parse(succeed(command + " --json").out);
   }
 
+  // An exported model keeps neither setting, and `auto` would choose the precision by the processor.
+  const std::string as_trained = " data.seq_length=16 run.precision=fp32";
   const std::string pairs = "data.train=pairs.jsonl training.train_iters=null ";
   const std::string tokenizer = "data.tokenizer=" + fixture_path("tokenizers/qwen3") + " ";
 };
@@ -32,7 +34,7 @@ TEST_F(Controls, EpochsSamplesAndTokensComeToWholeSteps) {
                                       {"training.train_samples=9", 3},
                                       {"training.train_tokens=128", 2},
                                       {"training.train_samples=12 training.rampup_batch_size=2,2,4", 4}}) {
-    EXPECT_EQ(json_of("lockstep plan a.yaml --ranks 1 " + pairs + length).at("steps"), steps) << length;
+    EXPECT_EQ(json_of("lockstep plan a.yaml --ranks 1 --hardware h100 " + pairs + length).at("steps"), steps) << length;
     succeed("rm -rf run && " + kTrain + pairs + length);
     EXPECT_EQ(metrics().back().at("step"), steps) << length;
   }
@@ -82,7 +84,7 @@ TEST_F(Controls, EarlyStoppingCountsAcrossAResumeAndLeavesTheBest) {
   succeed(train);
   EXPECT_EQ(metrics().back().at("step"), best.second + 6) << "a finished run stays finished";
   succeed("lockstep export run --best --output best");
-  EXPECT_NEAR(json_of("lockstep eval best data.valid=other.txt data.seq_length=16").at("valid_loss"), best.first, 1e-5);
+  EXPECT_NEAR(json_of("lockstep eval best data.valid=other.txt" + as_trained).at("valid_loss"), best.first, 1e-5);
 }
 
 TEST_F(Controls, AddedTokensGrowTheModelAndLeaveItsOtherRows) {
@@ -94,7 +96,7 @@ TEST_F(Controls, AddedTokensGrowTheModelAndLeaveItsOtherRows) {
 
   succeed("lockstep export run --merge-lora --output merged");
   EXPECT_EQ(nlohmann::json::parse(read_bytes(folder.path("merged/config.json"))).at("vocab_size"), 486);
-  const std::string text = " data.valid=text.txt data.seq_length=16";
+  const std::string text = " data.valid=text.txt" + as_trained;
   EXPECT_NEAR(json_of("lockstep eval merged" + text).at("valid_loss"),
               json_of("lockstep eval run" + text).at("valid_loss"), 1e-5);
   expect_refusal(kTrain + tokenizer + "run.dir=base training.train_iters=5 data.add_tokens=quick", "data.add_tokens");

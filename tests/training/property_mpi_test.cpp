@@ -210,7 +210,7 @@ void expect_one_ranks_bits(World& world, const Overrides& model, const Overrides
 
 TEST(AnyLayout, TrainsAsOneRankDoes) {
   const int first = std::stoi(environment_variable("LOCKSTEP_FIRST_DRAW").value_or("0"));
-  const int count = std::stoi(environment_variable("LOCKSTEP_DRAWS").value_or("48"));
+  const int count = std::stoi(environment_variable("LOCKSTEP_DRAWS").value_or("16"));
   for (int seed = first; seed < first + count; ++seed) {
     Dice dice(seed);
     Draw draw = draw_valid(dice, seed % 3 == 2);
