@@ -13,7 +13,8 @@ namespace lockstep {
 namespace {
 
 MatrixShape shape_of(const ParameterSpec& matrix) {
-  return {matrix.name.substr(0, matrix.name.rfind(".weight")), matrix.rows.global, matrix.cols.global};
+  return {matrix.name.substr(0, matrix.name.rfind(".weight")), matrix.rows.global, matrix.cols.global,
+          std::max<int64_t>(matrix.experts, 1)};
 }
 
 /// Adds the table's parameters to `inventory`. `layer_of_unit` gives the layer index of each unit that is a transformer
@@ -36,6 +37,7 @@ void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& 
     if (is_adapter || !spec.is_matrix()) continue;
     if (const auto layer = layer_of_unit.find(slot.unit); layer != layer_of_unit.end())
       inventory.layers[layer->second].matmul_weights += active;
+    inventory.matrices.push_back(shape_of(spec));
     if (spec.experts > 0) inventory.expert_linears.push_back(shape_of(spec));
     if (spec.experts == 0 && spec.role != ParameterRole::router) {
       (is_table ? inventory.embeddings : inventory.linears).push_back(shape_of(spec));
@@ -43,7 +45,10 @@ void add_parameters(const ModelContext& context, const std::map<Unit, int64_t>& 
       inventory.frozen_matmul_weights += active;
     }
   }
-  if (context.spec.ties_embeddings()) inventory.linears.emplace_back(inventory.embeddings.front()).module = kOutputHead;
+  if (context.spec.ties_embeddings()) {
+    inventory.linears.emplace_back(inventory.embeddings.front()).module = kOutputHead;
+    inventory.matrices.push_back(inventory.head());
+  }
   for (const MatrixShape& linear : inventory.linears) {
     if (context.group_of(linear.module) == ParameterGroup::frozen) inventory.frozen_matmul_weights += linear.elements();
   }

@@ -14,6 +14,7 @@ struct MatrixShape {
   std::string module;  ///< our name, such as "model.layers.0.mlp.up_proj"
   int64_t outputs = 0;
   int64_t inputs = 0;
+  int64_t stacked = 1;  ///< the routed experts of a layer are one module, with their outputs one after another
 
   int64_t elements() const { return outputs * inputs; }
 };
@@ -38,8 +39,10 @@ struct Inventory {
   /// The linear layers in the order of the forward pass, with Q, K and V apart. The last is the output head, tied or
   /// not.
   std::vector<MatrixShape> linears;
-  /// The routed experts' linear layers, each with all its experts' outputs. Neither they nor the routers are `linears`.
+  /// The routed experts' linear layers. Neither they nor the routers are `linears`.
   std::vector<MatrixShape> expert_linears;
+  /// All of the above and the routers, in the order of the forward pass.
+  std::vector<MatrixShape> matrices;
   std::map<std::string, int64_t> buffers;  ///< their lengths
   std::vector<LayerInventory> layers;
   LinearNumbers linear_numbers;

@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-/// A forward hook: it sees the inputs and outputs of the linear layers, and the outputs of the embeddings. Between
-/// them, the ranks' observers see each value of a global batch once.
+/// A forward hook: it sees the inputs and outputs of the linear layers and routers, and the outputs of the embeddings.
+/// Between them, the ranks' observers see each value of a global batch once.
 class ActivationObserver {
  public:
   enum class End : std::uint8_t { input, output };

@@ -13,7 +13,7 @@ constexpr MemoryLabel kRouting{"routing"};
 
 Router::Router(const ModelContext& context, const RouterSpec& spec, const std::string& name,
                std::optional<int64_t> layer)
-    : context_(context), spec_(spec), layer_(layer) {
+    : context_(context), spec_(spec), name_(name), layer_(layer) {
   const Copies copies = layer ? context.summed_over_tensor_ranks() : context.on_the_residual();
   weight_ = context.table.declare({.name = name + ".weight",
                                    .role = ParameterRole::router,
@@ -47,6 +47,8 @@ Router::Saved Router::forward(const Tensor& x, const Microbatch& batch) const {
   }
   backend.run(ops::Matmul{
       .a = x, .b = context_.table.working(weight_), .bias = bias, .out = saved.logits, .transpose_b = true});
+  show(ActivationObserver::End::input, x, batch);
+  show(ActivationObserver::End::output, saved.logits, batch);
   backend.run(op_for(saved));
   if (layer_ && batch.replay() != nullptr) replay(*batch.replay(), *layer_, batch.routed(), saved);
   return saved;
@@ -67,6 +69,11 @@ void Router::backward(const Tensor& x, const Tensor& d_weights, const Tensor& d_
 
 ops::Route Router::op_for(const Saved& saved) const {
   return {spec_.rule, saved.logits, balancing_bias_, saved.scores, saved.experts, saved.favourites, saved.weights};
+}
+
+void Router::show(ActivationObserver::End end, const Tensor& values, const Microbatch& batch) const {
+  if (!layer_) return batch.show_residual(name_, end, values);
+  if (const int64_t rows = batch.routed().own.size(); rows > 0) batch.show(name_, end, values.slice_rows(0, rows));
 }
 
 void Router::replay(RoutingReplay& recorded, int64_t layer, const RoutedTokens& tokens, const Saved& saved) const {

@@ -28,12 +28,15 @@ class Router {
 
  private:
   ops::Route op_for(const Saved& saved) const;
+  /// Passes the input or the logits to the activation observer.
+  void show(ActivationObserver::End end, const Tensor& values, const Microbatch& batch) const;
   void replay(RoutingReplay& recorded, int64_t layer, const RoutedTokens& tokens, const Saved& saved) const;
   /// Runs `op` with the balance loss and the z-loss, and adds those and the experts' loads to the step's tally.
   void run_with_losses(ops::RouteBackward op, int64_t layer, const Microbatch& batch) const;
 
   const ModelContext& context_;
   RouterSpec spec_;
+  std::string name_;
   std::optional<int64_t> layer_;
   Slot weight_;
   Slot bias_;

@@ -28,20 +28,18 @@ std::vector<const ParameterSpec*> Catalogue::parts_of(int64_t entry) const {
 }
 
 std::vector<std::string> matrix_modules(const ModelSpec& spec) {
-  const Inventory model = inventory_of(spec);
   std::vector<std::string> modules;
-  for (const auto* matrices : {&model.embeddings, &model.linears}) {
-    for (const MatrixShape& matrix : *matrices) modules.push_back(matrix.module);
-  }
+  for (const MatrixShape& matrix : inventory_of(spec).matrices) modules.push_back(matrix.module);
   return modules;
 }
 
 std::vector<std::string> modules_matching(const ModelSpec& spec, const std::vector<std::string>& fragments) {
+  const Shapes parameters = inventory_of(spec).shapes();
   std::vector<std::string> modules = matrix_modules(spec);
   std::erase_if(modules, [&](const std::string& module) {
     const bool is_embedding = module.starts_with("model.embed_");
-    const bool trains =
-        spec.lora ? !is_embedding && is_lora_target(spec, module) : module != "lm_head" || !spec.ties_embeddings();
+    const bool trains = spec.lora ? !is_embedding && parameters.contains(lora_b_name(module))
+                                  : parameters.contains(module + ".weight");  // a tied head has none
     const std::string name = hugging_face::locate(spec, module).module + ".weight";
     return !trains || std::ranges::none_of(
                           fragments, [&](const std::string& part) { return name.find(part) != std::string::npos; });

@@ -41,7 +41,7 @@ class Catalogue {
   std::map<std::string, Place> places_;
 };
 
-/// Lockstep's names of the embeddings and linear layers, in the order of the forward pass.
+/// Lockstep's names of the embeddings, linear layers, routers and routed experts, in the order of the forward pass.
 std::vector<std::string> matrix_modules(const ModelSpec& spec);
 /// The `matrix_modules` that are trainable or have LoRA adapters, and whose weight's Hugging Face name contains one of
 /// `fragments`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
 #include <numeric>
 #include <thread>
 
@@ -22,10 +23,13 @@ std::vector<std::string_view> background_metric_names(bool has_adapters) {
   return {"A_diff_norm", "B_diff_norm", "BA_diff_norm", "scaled_BA_diff_norm", "BA_top_1_ratio", "BA_top_4_ratio"};
 }
 
-/// The sum of the first `top` values as a fraction of the sum of the first `count`; 0 if they are all zero.
-double share_of_top(const std::vector<double>& values, int64_t top, int64_t count) {
+/// The sum of each list's first `top` values as a fraction of the sum of their first `count`; 0 if they are all zero.
+double share_of_top(const std::vector<std::vector<double>>& spectra, int64_t top, int64_t count) {
   const auto sum = [&](int64_t first) {
-    return std::accumulate(values.begin(), values.begin() + std::min({first, count, std::ssize(values)}), 0.0);
+    double total = 0;
+    for (const std::vector<double>& values : spectra)
+      total = std::accumulate(values.begin(), values.begin() + std::min({first, count, std::ssize(values)}), total);
+    return total;
   };
   return sum(count) > 0 ? sum(top) / sum(count) : 0;
 }
@@ -52,9 +56,11 @@ DriftMonitor::DriftMonitor(const ModelContext& context, const Catalogue& catalog
     // Each module goes to the least loaded rank. The load is the cost of the Gram matrix: rows × cols × min(rows,
     // cols).
     const auto idlest = std::ranges::min_element(loads);
-    modules_.push_back({name, entries, static_cast<int>(idlest - loads.begin())});
+    const int64_t experts = catalogue.parts_of(entries.back()).front()->experts;
+    modules_.push_back({name, entries, experts, static_cast<int>(idlest - loads.begin())});
     const Catalogue::Entry& matrix = catalogue.entries()[entries.back()];
-    *idlest += static_cast<double>(matrix.rows * matrix.cols) * static_cast<double>(std::min(matrix.rows, matrix.cols));
+    const int64_t side = std::min(matrix.rows / std::max<int64_t>(experts, 1), matrix.cols);
+    *idlest += static_cast<double>(matrix.rows * matrix.cols) * static_cast<double>(side);
   }
 }
 
@@ -132,26 +138,44 @@ std::vector<Metric> DriftMonitor::measure(double loss_scale) {
   return metrics;
 }
 
+std::vector<std::vector<double>> DriftMonitor::spectra_of(const Module& module, const Matrices& now,
+                                                          const Matrices& first) {
+  const int64_t a = module.entries.front();
+  const int64_t b = module.entries.back();
+  const auto spectrum = [&](const Matrices& after, const Matrices& before) {
+    return a != b ? singular_values_of_change(after.at(b), after.at(a), before.at(b), before.at(a))
+                  : singular_values_of_change(after.at(a), before.at(a));
+  };
+  if (module.experts == 0) return {spectrum(now, first)};
+
+  const auto of_expert = [&](const Matrices& all, int64_t expert) {
+    Matrices own;
+    for (const int64_t entry : module.entries) own[entry] = all.at(entry).part(expert, module.experts);
+    return own;
+  };
+  std::vector<std::vector<double>> spectra(module.experts);
+  for (int64_t expert = 0; expert < module.experts; ++expert)
+    spectra[expert] = spectrum(of_expert(now, expert), of_expert(first, expert));
+  return spectra;
+}
+
 std::vector<double> DriftMonitor::compare(const Module& module, const Matrices& now, const Matrices& first,
                                           const LoraSpec& lora) {
   std::vector<double> results;
   results.reserve(background_metric_names(true).size());
   for (const int64_t entry : module.entries) results.push_back(distance(now.at(entry), first.at(entry)));
   const double moved = std::accumulate(results.begin(), results.end(), 0.0);
-  const int64_t a = module.entries.front();
-  const int64_t b = module.entries.back();
-  std::vector<double> values;
-  if (moved > 0 && std::isfinite(moved)) {
-    values = lora ? singular_values_of_change(now.at(b), now.at(a), first.at(b), first.at(a))
-                  : singular_values_of_change(now.at(a), first.at(a));
-  }
+  std::vector<std::vector<double>> spectra;
+  if (moved > 0 && std::isfinite(moved)) spectra = spectra_of(module, now, first);
   if (lora) {
-    const double norm =
-        values.empty() ? moved : std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+    double squares = 0;
+    for (const std::vector<double>& values : spectra)
+      squares = std::inner_product(values.begin(), values.end(), values.begin(), squares);
+    const double norm = spectra.empty() ? moved : std::sqrt(squares);
     results.insert(results.end(), {norm, norm * lora.alpha / static_cast<double>(lora.rank)});
   }
-  const int64_t count = lora ? lora.rank : std::ssize(values);
-  results.insert(results.end(), {share_of_top(values, 1, count), share_of_top(values, 4, count)});
+  const int64_t count = lora ? lora.rank : std::numeric_limits<int64_t>::max();
+  results.insert(results.end(), {share_of_top(spectra, 1, count), share_of_top(spectra, 4, count)});
   return results;
 }
 

@@ -48,10 +48,13 @@ class DriftMonitor {
   struct Module {
     std::string name;
     std::vector<int64_t> entries;  ///< catalogue numbers: of the weight W, or of LoRA's A and B
+    int64_t experts = 0;           ///< whose matrices the entries stack; 0 for any other module
     int rank = 0;                  ///< the rank that the module is assigned to
   };
   using Matrices = std::map<int64_t, HostMatrix>;  ///< by catalogue number
 
+  /// The singular values of the module's change: one list, or one for each expert.
+  static std::vector<std::vector<double>> spectra_of(const Module& module, const Matrices& now, const Matrices& first);
   static std::vector<double> compare(const Module& module, const Matrices& now, const Matrices& first,
                                      const LoraSpec& lora);
   /// Gathers each module's whole matrices on its rank, and returns this rank's. Collective over all ranks.

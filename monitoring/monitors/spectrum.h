@@ -12,6 +12,12 @@ struct HostMatrix {
   int64_t rows = 0;
   int64_t cols = 0;
   std::vector<float> values;
+
+  /// A copy of one of the `count` matrices that this one stacks.
+  HostMatrix part(int64_t index, int64_t count) const {
+    const int64_t size = rows / count * cols;
+    return {rows / count, cols, {values.begin() + index * size, values.begin() + (index + 1) * size}};
+  }
 };
 
 /// ‖now − before‖, the Frobenius norm.

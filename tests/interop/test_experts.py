@@ -124,6 +124,33 @@ def assert_same_gradients(ours, model):
         assert (ours[name] - gradient).norm() <= 1e-5 * max(gradient.norm(), floor), name
 
 
+@pytest.mark.parametrize("layout", [(1, []), GRID], ids=["one_rank", "grid"])
+def test_routers_and_experts_drift_as_in_pytorch(layout, folder):
+    first = small_mixture("olmoe", folder / "model")
+    keys = ["monitoring.drift=mlp.gate,experts", "training.train_iters=3", "checkpoint.save_interval=1"]
+    run = Run(folder, first, 1e-3, NO_BALANCE, *keys)
+    line = run.train(layout)[2]
+    lockstep("export", folder / "run/checkpoints/step-00000002", "--output", folder / "second")
+    model, before = in_float64(folder / "second"), dict(in_float64(first).named_parameters())
+    inputs = []
+    router = model.get_submodule("model.layers.1.mlp.gate")
+    router.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].flatten(0, -2)))
+    loss_of(model, run.samples(3)).backward()
+
+    for module in ("gate.weight", "experts.gate_up_proj", "experts.down_proj"):
+        name = f"model.layers.1.mlp.{module}"
+        weight, ours = model.get_parameter(name), name.removesuffix(".weight")
+        change = weight - before[name]
+        values = torch.linalg.svdvals(change)  # a row for each expert
+        for metric, value in {"W": weight, "W_grad": weight.grad, "W_diff": change}.items():
+            assert line[f"{metric}_norm/{ours}"] == pytest.approx(value.norm().item(), rel=1e-5)
+        for top in (1, 4):
+            share = values[..., :top].sum() / values.sum()
+            assert line[f"W_top_{top}_ratio/{ours}"] == pytest.approx(share.item(), rel=1e-4)
+    for end, values in {"input": torch.cat(inputs), "output": torch.cat(inputs) @ router.weight.T}.items():
+        assert line[f"model.layers.1.mlp.gate/{end}_std"] == pytest.approx(values.std().item(), rel=1e-5)
+
+
 @pytest.mark.parametrize("family", MIXTURES)
 def test_a_small_mixture_trains_as_in_pytorch_and_goes_back(family, folder):
     model = small_mixture(family, folder / "model")
@@ -211,6 +238,18 @@ def test_adapters_train_as_in_peft_and_go_there(family, targets, folder):
     assert_follows(run.train(GRID, "grid"), theirs)
     assert_same_logits(peft.PeftModel.from_pretrained(load(model), run.export("adapter")), run, IDS)
     assert_same_logits(load(run.export("merged", "--merge-lora")), run, IDS)
+
+
+def test_each_experts_adapter_drifts_by_itself(folder):
+    keys = ["lora.rank=6", "lora.targets=experts.down_proj", "monitoring.drift=down_proj", "checkpoint.save_interval=1"]
+    run = Run(folder, small_mixture("olmoe", folder / "model"), 3e-3, *keys, "training.train_iters=3")
+    line = run.train()[2]
+    saved = safetensors.torch.load_file(folder / "run/checkpoints/step-00000002/weights-00000.safetensors")
+    module = "model.layers.0.mlp.experts.down_proj"
+    a, b = (saved[f"{module}.lora_{letter}.weight"].double().unflatten(0, (6, -1)) for letter in "AB")
+    values = torch.linalg.svdvals(b @ a)  # B began at zero
+    assert line[f"BA_diff_norm/{module}"] == pytest.approx((b @ a).norm().item(), rel=1e-5)
+    assert line[f"BA_top_1_ratio/{module}"] == pytest.approx((values[:, 0].sum() / values.sum()).item(), rel=1e-4)
 
 
 def rewrite(folder, quantization, change):

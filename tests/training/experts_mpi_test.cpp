@@ -4,6 +4,7 @@
 #include "core/cpu/cpu_backend.h"
 #include "tests/support/files.h"
 #include "tests/support/mixtures.h"
+#include "tests/support/monitor_check.h"
 #include "tests/support/mpi_main.h"
 #include "tests/support/same_bits.h"
 #include "training/commands/comparison.h"
@@ -162,6 +163,17 @@ TEST(Experts, AllTokensOnOneExpertTrainRightlyInThePlannedMemory) {
       EXPECT_LE(many.backend().memory_stats().max_allocated, planned.max_allocated);
       EXPECT_LE(many.backend().memory_stats().max_reserved, planned.max_reserved);
     }
+  });
+}
+
+TEST(Experts, CountOnceInTheMonitors) {
+  const Overrides lora = {"lora.rank=2", "lora.targets=all-linear,experts.gate_up_proj,experts.down_proj"};
+  for_each_layout([&](World& world, const Overrides& layout, int number) {
+    const Overrides model = number % 3 == 0   ? like_gpt_oss()
+                            : number % 3 == 1 ? like_deepseek()
+                                              : plain_mixture() + lora;
+    Rig many(model + layout, &world);
+    expect_one_ranks_statistics(many, model);
   });
 }
 

@@ -167,9 +167,8 @@ void resolve_monitors(Config& config) {
   for (const std::string& fragment : monitoring.drift) {
     if (!modules_matching(spec, {fragment}).empty()) continue;
     config.reject("monitoring.drift",
-                  fmt::format("has '{}', which is in the name of no matrix that {}{}; those have names like {}.weight",
+                  fmt::format("has '{}', which is in the name of no matrix that {}; those have names like {}.weight",
                               fragment, config.model.lora ? "has an adapter" : "trains",
-                              spec.moe ? ", outside the routers and routed experts, which are not followed" : "",
                               hugging_face::locate(spec, modules_matching(spec, {""}).back()).module));
   }
 }

@@ -49,18 +49,15 @@ double bytes_of_batches(const Config& config, int ranks) {
 double bytes_of_drift(const Config& config, int ranks) {
   if (config.monitoring.drift.empty()) return 0;
   const ModelSpec& spec = config.model;
-  const Inventory model = inventory_of(spec);
   std::map<std::string, MatrixShape> shapes;
-  for (const auto* matrices : {&model.embeddings, &model.linears}) {
-    for (const MatrixShape& matrix : *matrices) shapes[matrix.module] = matrix;
-  }
+  for (const MatrixShape& matrix : inventory_of(spec).matrices) shapes[matrix.module] = matrix;
   double total = 0;
   double largest = 0;
   double gram = 0;  // one Gram matrix in fp64, for the singular values, and the solver's copy of it
   for (const std::string& module : modules_matching(spec, config.monitoring.drift)) {
-    const auto& [name, rows, cols] = shapes.at(module);
-    const auto elements = static_cast<double>(spec.lora ? spec.lora.rank * (rows + cols) : rows * cols);
-    const auto side = static_cast<double>(spec.lora ? spec.lora.rank : std::min(rows, cols));
+    const auto& [name, rows, cols, stacked] = shapes.at(module);
+    const auto elements = static_cast<double>(spec.lora ? spec.lora.rank * (rows + stacked * cols) : rows * cols);
+    const auto side = static_cast<double>(spec.lora ? spec.lora.rank : std::min(rows / stacked, cols));
     total += elements;
     largest = std::max(largest, elements);
     gram = std::max(gram, 2 * side * side * sizeof(double));
