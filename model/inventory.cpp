@@ -89,10 +89,12 @@ Inventory inventory_of(const ModelSpec& spec) {
   std::map<Unit, int64_t> layer_of_unit;
   for (const LayerSpec& layer : spec.layers()) {
     const int64_t index = std::ssize(inventory.layers);
-    for (const Unit unit : TransformerLayer(context, layer, rotary, index).units()) layer_of_unit[unit] = index;
-    inventory.layers.push_back({layer});
+    const Units units = TransformerLayer(context, layer, rotary, index).units();
+    for (const Unit unit : units) layer_of_unit[unit] = index;
+    inventory.layers.push_back({layer, std::ssize(units)});
   }
   const OutputHead head(context, &embedding);
+  inventory.units_outside_layers = table.units() - std::ssize(layer_of_unit);
 
   add_parameters(context, layer_of_unit, inventory);
   for (const auto& [name, buffer] : table.buffers()) inventory.buffers[name] = std::ssize(buffer.values);

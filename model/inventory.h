@@ -21,6 +21,7 @@ struct MatrixShape {
 
 struct LayerInventory {
   LayerSpec spec;
+  int64_t units = 0;           ///< of sharding
   int64_t matmul_weights = 0;  ///< the weight elements that multiply each token, without adapters
 
   /// heads × the mean size of a key and a value. Each pair of a query and a key costs two multiply-adds for each of
@@ -46,8 +47,9 @@ struct Inventory {
   std::map<std::string, int64_t> buffers;  ///< their lengths
   std::vector<LayerInventory> layers;
   LinearNumbers linear_numbers;
-  int64_t model_parameters = 0;   ///< elements, without adapters
-  int64_t active_parameters = 0;  ///< the same without the experts that a token does not choose
+  int64_t units_outside_layers = 0;  ///< the sharding units of the embeddings and the output head
+  int64_t model_parameters = 0;      ///< elements, without adapters
+  int64_t active_parameters = 0;     ///< the same without the experts that a token does not choose
   int64_t adapter_parameters = 0;
   int64_t trained_parameters = 0;
   /// The adapters' elements that multiply each token, and those of the linear layers that get no gradient.

@@ -1,5 +1,6 @@
 #include "optim/gradient_clipper.h"
 
+#include "core/error.h"
 #include "core/ops/scalar_math.h"
 
 namespace lockstep {
@@ -13,7 +14,10 @@ GlobalNormClipper::GlobalNormClipper(const ParameterTable& table, const OwnedSeg
       range_norms_(table.backend().zeros({"gradient norms", MemoryCategory::communication}, DType::fp64,
                                          group.size() * most_ranges, ops::NormPart::kFields)),
       chunk_norms_(table.backend().allocate({"gradient norms by chunk", MemoryCategory::workspace}, DType::fp64,
-                                            segments.chunks(), ops::NormPart::kFields)) {}
+                                            segments.chunks(), ops::NormPart::kFields)) {
+  require(std::ssize(segments.ranges()) <= most_ranges,
+          "this rank owns {} ranges of its table, and the norm has room for {}", segments.ranges().size(), most_ranges);
+}
 
 void GlobalNormClipper::compute_factor(double loss_scale, const Tensor& result) {
   Backend& backend = table_.backend();

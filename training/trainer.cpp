@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/ops/scalar_math.h"
+#include "model/inventory.h"
 #include "optim/adamw.h"
 #include "training/checkpoint/fp8_state.h"
 #include "training/checkpoint/reader.h"
@@ -19,12 +20,15 @@ constexpr const char* kLossScaleState = "loss_scale";
 constexpr const char* kFixedPointState = "fixed_point.exponents";
 
 /// An upper bound on the number of flat-buffer ranges that any rank owns, computed without a collective. Under ZeRO a
-/// rank owns one range of each sharding unit. The units are the layers of the fullest pipeline rank and their experts,
-/// two for the embeddings and two for the output head.
+/// rank owns one range of each sharding unit.
 int64_t max_owned_ranges(const Config& config) {
   if (config.parallel.zero_stage == 0) return 1;
   const std::vector<int64_t> counts = layers_by_stage(config);
-  return std::ranges::max(counts) * std::ssize(counts) / config.parallel.pipeline * (config.model.moe ? 2 : 1) + 4;
+  const int64_t layers = std::ranges::max(counts) * std::ssize(counts) / config.parallel.pipeline;
+  const Inventory model = inventory_of(config.model);
+  int64_t units_of_a_layer = 0;
+  for (const LayerInventory& layer : model.layers) units_of_a_layer = std::max(units_of_a_layer, layer.units);
+  return layers * units_of_a_layer + model.units_outside_layers;
 }
 
 /// ZeRO stage 3 exists so that no rank holds all the weights, so at that stage their FP8 copies are not cached either.

@@ -180,6 +180,12 @@ TEST(TensorChunks, KeepTheTrainingOfOneRank) {
   });
 }
 
+TEST(Zero, TheNormHasRoomForEveryKindOfUnit) {
+  const Overrides model = gpt2() + Overrides{"model.untie_embeddings_and_output_weights=true", "lora.rank=2",
+                                             "lora.targets=wte,c_attn", "lora.modules_to_save=lm_head"};
+  on_ranks(2, [&](World& world) { expect_one_ranks_training(world, model, {"parallel.zero_stage=1"}); });
+}
+
 TEST(Fp8, TheDryRunPredictsTheCopiesOfWeightsAndInputs) {
   on_ranks(4, [](World& world) {
     const Overrides fp8 = {"run.precision=fp8", "data.seq_length=100", "training.micro_batch_size=1"};
