@@ -55,7 +55,8 @@ void for_each_group(const ops::RowGroups& groups, const Tensor& workspace,
 
 int64_t workspace_bytes(const ops::GroupedMatmul& op) {
   const bool keeps_sums = op.out.dtype() != DType::fp32;
-  return thread_count() * GemmPlan::most_share_bytes(kRowsAtATime, op.out.cols(), keeps_sums);
+  // The same for a layer's two directions, so that a backward pass that has to repeat a forward GEMM needs no more.
+  return thread_count() * GemmPlan::most_share_bytes(kRowsAtATime, std::max(op.a.cols(), op.out.cols()), keeps_sums);
 }
 
 void run(const ops::GroupedMatmul& op, const Tensor& workspace) {

@@ -114,7 +114,7 @@ void Dispatcher::run_rounds(const Saved& saved, const RoutedTokens& tokens,
     }
     group_.wait(own);
     group_.progress_in_background();
-    if (saved.rounds[round].rows() > 0) {
+    if (saved.rounds[round].rows() > 0 || round == 0) {  // a rank without tokens allocates as the plan did, too
       backend.upload(saved.rounds[round].offsets.data(), offsets);
       work(round, groups, buffer_of(round));
     }

@@ -145,9 +145,10 @@ TEST(Experts, GiveOneRanksBits) {
 /// One expert gets every token, so the others are empty, and so are all expert ranks but the first.
 TEST(Experts, AllTokensOnOneExpertTrainRightlyInThePlannedMemory) {
   for_each_layout([](World& world, const Overrides& layout, int number) {
-    const Overrides model = plain_mixture() + Overrides{"model.moe_router_topk=1", "model.moe_router_pre_softmax=true",
-                                                        "model.add_mlp_bias=true",
-                                                        number % 2 == 0 ? "run.bitwise=false" : "run.bitwise=true"};
+    const Overrides model =
+        plain_mixture() +
+        Overrides{"model.moe_router_topk=1", "model.moe_router_pre_softmax=true", "model.add_mlp_bias=true"} +
+        (number % 2 == 0 ? Overrides() : Overrides{"run.bitwise=true", "run.precision=bf16"});
     for (const bool is_poisoned : {false, true}) {
       Rig one(model);
       Rig many(model + layout, &world, is_poisoned ? std::make_unique<PoisonedBackend>() : make_cpu_backend(1));
@@ -159,9 +160,8 @@ TEST(Experts, AllTokensOnOneExpertTrainRightlyInThePlannedMemory) {
       }
       if (is_poisoned) continue;
       const MemoryStats planned = dry_run(many.config(), world, many.backend());
-      // A rank without tokens runs no GEMM, and so does without its workspace.
-      EXPECT_LE(many.backend().memory_stats().max_allocated, planned.max_allocated);
-      EXPECT_LE(many.backend().memory_stats().max_reserved, planned.max_reserved);
+      EXPECT_EQ(many.backend().memory_stats().max_allocated, planned.max_allocated);
+      EXPECT_EQ(many.backend().memory_stats().max_reserved, planned.max_reserved);
     }
   });
 }

@@ -257,6 +257,20 @@ TEST_P(OpTest, ExpertsGemmsMultiplyEachGroupByItsOwnMatrix) {
   }
 }
 
+TEST_P(OpTest, ExpertsWithoutRowsChangeNothing) {
+  const Matrix before = random(kGroups * 16, 8);
+  const Tensor sums = put(before, DType::fp32);
+  const ops::RowGroups groups{put(std::vector<int32_t>(kOffsets.size())), 2};
+  const Tensor x = put(random(1, 8)).slice_rows(0, 0);
+  const Tensor y = put(random(1, 16)).slice_rows(0, 0);
+  run(ops::GroupedMatmul{.groups = groups, .a = x, .b = put(before), .out = y, .transpose_b = true});
+  run(ops::Activation{ops::ActivationKind::swiglu, y, x});
+  run(ops::ActivationBackward{.kind = ops::ActivationKind::swiglu, .in = y, .d_out = x, .d_in = y});
+  run(ops::BiasDropoutAdd{.in = x, .out = x, .scale = 2});
+  run(ops::GroupedGradient{groups, y, x, sums});
+  EXPECT_EQ(get(sums), before);
+}
+
 TEST_P(OpTest, ExpertsGradientsSumEachGroupsRows) {
   constexpr int64_t kOutputs = 70;
   constexpr float kStep = 0x1p-36F;
