@@ -1,5 +1,7 @@
 // Models and layouts drawn from everything that there is, on up to 16 ranks, against one rank.
 // LOCKSTEP_DRAWS and LOCKSTEP_FIRST_DRAW choose which; tools/dev/layout-soak sets them.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <random>
@@ -71,6 +73,8 @@ Overrides draw_model(Dice& dice) {
                               dice.flag("model.parallel_residual"), dice.flag("model.layernorm_zero_centered_gamma"),
                               dice.set("model.attn_logit_softcapping", {"0", "0.5"}),
                               dice.set("model.final_logit_softcapping", {"0", "0.5"})};
+    // With norms after the branches and the usual large weights, layers amplify rounding beyond the tolerance.
+    if (std::ranges::count(model, "model.norm_placement=pre") == 0) model.emplace_back("model.init_method_std=0.05");
     if (!is_gpt2)
       model = model + Overrides{dice.set("model.no_rope_freq", {"null", "2"}),
                                 dice.set("model.rotary_base_local", {"null", "10"})};
@@ -223,7 +227,7 @@ TEST(AnyLayout, TrainsAsOneRankDoes) {
                                                               : precision[0]};
     draw.layout.push_back(dice.set("parallel.tensor_chunks", {"1", "2", "4"}));
     SCOPED_TRACE(fmt::format("draw {} on {} ranks: {}", seed, draw.ranks,
-                             testing::PrintToString(draw.model + draw.layout + recompute + precision + option)));
+                             fmt::join(draw.model + draw.layout + recompute + precision + option, " ")));
     on_ranks(draw.ranks, [&](World& world) {
       expect_one_ranks_training(world, draw, seed % 2 == 0 ? recompute : Overrides());
       expect_the_same_bits(world, draw.model + draw.layout + precision + option, recompute);
