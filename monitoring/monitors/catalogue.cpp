@@ -34,16 +34,18 @@ std::vector<std::string> matrix_modules(const ModelSpec& spec) {
 }
 
 std::vector<std::string> modules_matching(const ModelSpec& spec, const std::vector<std::string>& fragments) {
-  const Shapes parameters = inventory_of(spec).shapes();
-  std::vector<std::string> modules = matrix_modules(spec);
-  std::erase_if(modules, [&](const std::string& module) {
+  const Inventory model = inventory_of(spec);
+  const Shapes parameters = model.shapes();
+  std::vector<std::string> modules;
+  for (const MatrixShape& matrix : model.matrices) {
+    const std::string& module = matrix.module;
     const bool is_embedding = module.starts_with("model.embed_");
     const bool trains = spec.lora ? !is_embedding && parameters.contains(lora_b_name(module))
                                   : parameters.contains(module + ".weight");  // a tied head has none
     const std::string name = hugging_face::locate(spec, module).module + ".weight";
-    return !trains || std::ranges::none_of(
-                          fragments, [&](const std::string& part) { return name.find(part) != std::string::npos; });
-  });
+    const auto is_in_name = [&](const std::string& fragment) { return name.find(fragment) != std::string::npos; };
+    if (trains && std::ranges::any_of(fragments, is_in_name)) modules.push_back(module);
+  }
   return modules;
 }
 
