@@ -14,8 +14,8 @@
 namespace lockstep {
 
 struct DeviceInfo {
-  std::string description;  ///< for the log
-  bool native_bf16 = false;
+  std::string description;   ///< for the log
+  bool native_bf16 = false;  ///< GEMMs are faster in bf16 than in fp32
   /// Limits on the chunk of logits that the output head computes at a time.
   struct LogitChunk {
     int64_t tokens = 0;
@@ -36,7 +36,7 @@ class Backend {
   const MemoryStats& memory_stats() const { return pool_.stats(); }
   /// For `run.bitwise`: from now on, an output element's bits depend only on the inputs that it is computed from, and
   /// not on the op's other rows, columns, heads or sequences. GEMMs must then have real operands and no epilogue, and
-  /// may transpose a only in fixed point.
+  /// may not transpose both.
   virtual void set_bitwise(bool is_on) { is_bitwise_ = is_on; }
   bool is_bitwise() const { return is_bitwise_; }
   /// Every op reports progress to this heartbeat. The back end has a private one until `set_heartbeat` is called.

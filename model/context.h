@@ -67,9 +67,17 @@ struct ModelContext {
     return spec.lora && !is_module_to_save(spec, module) ? ParameterGroup::frozen : ParameterGroup::trained;
   }
   float init_std() const { return static_cast<float>(spec.init_method_std); }
-  /// For a projection into the residual. 2 × num_layers of them add up there, and this keeps the sum's variance
+  /// For an embedding, or for an untied output head.
+  float init_std_of(ParameterRole role) const {
+    const double own = role == ParameterRole::head ? spec.head_init_method_std : spec.embedding_init_method_std;
+    return own >= 0 ? static_cast<float>(own) : init_std();
+  }
+  /// For a projection into the residual. 2 × num_layers of them add up there, and the default keeps the sum's variance
   /// independent of the depth.
-  float residual_init_std() const { return init_std() / std::sqrt(static_cast<float>(2 * spec.num_layers)); }
+  float residual_init_std() const {
+    if (spec.residual_init_method_std >= 0) return static_cast<float>(spec.residual_init_method_std);
+    return init_std() / std::sqrt(static_cast<float>(2 * spec.num_layers));
+  }
   /// For a parameter that is replicated on the tensor ranks and acts on the residual, such as a norm's gain. With
   /// sequence parallelism each rank sees only some tokens, so the gradient is all-reduced over the tensor group.
   Copies on_the_residual() const { return {groups.tensor.get(), sequence_parallel}; }

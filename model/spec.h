@@ -139,6 +139,10 @@ struct ModelSpec {
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_method_std = 0.02;
+  // Deviations for particular matrices. Where they are negative, `init_method_std` decides.
+  double embedding_init_method_std = -1;
+  double residual_init_method_std = -1;
+  double head_init_method_std = -1;
   MoeSpec moe;
   LoraSpec lora;
 

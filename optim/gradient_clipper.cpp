@@ -58,7 +58,11 @@ ExactNormClipper::ExactNormClipper(const ParameterTable& table, const OwnedSegme
     : GlobalNormClipper(table, segments, group, most_ranges, settings),
       world_(world),
       blocks_(table.counted_blocks()),
-      sum_(table.backend(), 1) {}
+      sum_(table.backend(), 1) {
+  std::erase_if(blocks_, [&](const Block& block) {
+    return segments.rule_of(block.parameter->spec).method == ops::UpdateMethod::frozen;
+  });
+}
 
 void ExactNormClipper::compute_factor(double loss_scale, const Tensor& result) {
   // The ordinary pass finds what no order changes: the largest gradient, the zeros, and whether all are finite.

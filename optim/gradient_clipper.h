@@ -30,7 +30,7 @@ class GradientClipper {
 };
 
 /// Clips by the norm of the whole model's gradient: factor = min(1, max_norm / (‖g‖ + 1e-6)). Each rank measures what
-/// it owns, with every replicated element counted once, and one all-gather joins the parts.
+/// it owns, with every replicated element counted once and frozen ones left out, and one all-gather joins the parts.
 class GlobalNormClipper : public GradientClipper {
  public:
   /// `group` has the ranks that between them update one whole model; none of them may own more than `most_ranges`

@@ -3,11 +3,29 @@
 namespace lockstep {
 namespace {
 
-bool has_weight_decay(ParameterRole role) { return role != ParameterRole::vector; }
+/// Collects the ascending ranges of flat positions that have some kind of state, and packs them one after another.
+class StateLayout {
+ public:
+  /// Returns where the state of `flat` starts. It is aligned as the position is, for the kernels' vector accesses.
+  int64_t add(Range flat) {
+    constexpr int64_t kAlignment = 8;
+    const Range aligned{flat.begin / kAlignment * kAlignment, round_up(flat.end, kAlignment)};
+    if (ranges_.empty() || aligned.begin > ranges_.back().end) ranges_.push_back({aligned.begin, aligned.begin});
+    size_ += aligned.end - std::exchange(ranges_.back().end, aligned.end);
+    return size_ - (aligned.end - flat.begin);
+  }
+  const std::vector<Range>& ranges() const { return ranges_; }
+
+ private:
+  std::vector<Range> ranges_;
+  int64_t size_ = 0;
+};
 
 }  // namespace
 
-OwnedSegments::OwnedSegments(const ParameterTable& table) {
+OwnedSegments::OwnedSegments(const ParameterTable& table, UpdateRules rules) : rules_(std::move(rules)) {
+  StateLayout means;
+  StateLayout variances;
   std::vector<ops::Segment> segments;
   std::vector<Range> rows;
   for (const Range& flat : table.owned()) {
@@ -16,11 +34,14 @@ OwnedSegments::OwnedSegments(const ParameterTable& table) {
     for (const Parameter& parameter : table.parameters()) {
       const Range own = parameter.slot.flat().overlap(flat);
       if (own.size() == 0) continue;
+      const ops::UpdateRule& rule = rule_of(parameter.spec);
       segments.push_back({.offset = own.begin - flat.begin,
                           .size = own.size(),
                           .first_chunk = chunks,
-                          .decays = has_weight_decay(parameter.spec.role) ? 1 : 0,
-                          .counts = table.counts_in_norms(parameter) ? 1 : 0});
+                          .counts = table.counts_in_norms(parameter) ? 1 : 0,
+                          .mean_offset = rule.has_mean() ? means.add(own) : 0,
+                          .variance_offset = rule.has_variance() ? variances.add(own) : 0,
+                          .rule = rule});
       parameters_.push_back({&parameter, ceil_div(own.size(), ops::Segment::kChunkSize)});
       chunks += parameters_.back().chunks;
     }
@@ -28,6 +49,8 @@ OwnedSegments::OwnedSegments(const ParameterTable& table) {
     ranges_.push_back({flat, {.chunks = chunks}});
     chunks_ += chunks;
   }
+  with_a_mean_ = means.ranges();
+  with_a_variance_ = variances.ranges();
 
   Backend& backend = table.backend();
   rows_ = backend.allocate({"parameter table", MemoryCategory::optimizer}, DType::int64, std::ssize(segments),

@@ -66,7 +66,7 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
                     .reduce_scatter = true,
                     .all_gather = true,
                     .sums_integers = bitwise || has_experts,
-                    .exchange = options.exchanges_heads ? all_to_all : gathers,
+                    .exchange = options.exchanges_heads || options.gathers_matrices ? all_to_all : gathers,
                     .typical_bytes = activations});
   context = connect(
       grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
@@ -75,6 +75,7 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
                              .reduce_scatter = zero,
                              .all_gather = zero,
                              .sums_integers = bitwise,
+                             .exchange = zero && options.gathers_matrices ? all_to_all : none,
                              .typical_bytes = gradients};
   replicas = connect(grid.ranks_in(own(t), all(r), own(p)), {"replicas", Phase::gradient_sums, Phase::weight_gathers},
                      of_replicas);

@@ -21,6 +21,7 @@ struct Groups {
     bool is_bitwise = false;       ///< gradients are then int64, and the tensor ranks exchange the operands of GEMMs
     bool exchanges_heads = false;  ///< a norm spans heads that the tensor ranks split
     bool has_experts = false;
+    bool gathers_matrices = false;  ///< the optimizer sends each matrix to one rank, as Muon does
   };
 
   /// Connects every group; collective over the world. The groups' operations are timed on `timeline`, which must

@@ -44,7 +44,7 @@ endfunction()
 # These two suites run on the real back ends and on the emulated one.
 add_library(op_suite OBJECT
   core/ops/attention_test.cpp core/ops/bitwise_test.cpp core/ops/experts_test.cpp core/ops/fusion_test.cpp
-  core/ops/linear_test.cpp
+  core/ops/linear_test.cpp core/ops/muon_test.cpp
   core/ops/loss_test.cpp core/ops/model_test.cpp core/ops/op_test.cpp core/ops/optimizer_test.cpp core/ops/residual_test.cpp)
 add_library(gpu_layout_suite OBJECT training/gpu_mpi_test.cpp)
 add_library(mpi_main OBJECT support/mpi_main.cpp)
@@ -78,13 +78,13 @@ lockstep_test_program(unit_tests
   model/hugging_face_test.cpp model/rotary_test.cpp
   monitoring/console_test.cpp monitoring/log_test.cpp monitoring/monitoring_test.cpp monitoring/monitors_test.cpp
   monitoring/report_test.cpp monitoring/sinks_test.cpp
-  optim/lr_schedule_test.cpp
+  optim/lr_schedule_test.cpp optim/muon_waves_test.cpp
   parallel/launcher_test.cpp parallel/schedule_test.cpp parallel/timeline_test.cpp
   training/bitwise_test.cpp
   training/checkpoint_test.cpp training/config_test.cpp training/divergence_test.cpp training/experts_test.cpp training/frozen_head_test.cpp
   training/generation_test.cpp training/host_memory_test.cpp training/lora_test.cpp training/peak_test.cpp
   training/plan_test.cpp training/precision_test.cpp training/random_batches_test.cpp training/trainer_test.cpp
-  training/yaml_test.cpp)
+  training/update_rules_test.cpp training/yaml_test.cpp)
 target_link_libraries(unit_tests PRIVATE external::protozero)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
@@ -121,7 +121,7 @@ lockstep_test_program(program_tests
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp
   tools/retention_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/terminal_test.cpp tools/train_test.cpp
-  tools/use_test.cpp tools/watch_test.cpp tools/experts_test.cpp)
+  tools/use_test.cpp tools/watch_test.cpp tools/experts_test.cpp tools/muon_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(faults PRIVATE -fno-sanitize=all) # the launcher loads it too

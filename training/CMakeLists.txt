@@ -16,7 +16,7 @@ lockstep_layer(training
           commands/export_folder.cpp commands/replay.cpp commands/save_benchmark.cpp commands/verification.cpp
           config/config.cpp config/describe.cpp config/field.cpp config/hints.cpp config/layout.cpp config/length.cpp
           config/model_keys.cpp config/parse.cpp config/resolve.cpp config/resolve_experts.cpp config/resolve_lora.cpp
-          config/schema.cpp config/yaml.cpp config/yaml_hints.cpp
+          config/schema.cpp config/update_rules.cpp config/yaml.cpp config/yaml_hints.cpp
           control/output_relay.cpp control/resume_command.cpp control/run_files.cpp control/run_folder.cpp
           control/run_lock.cpp control/status.cpp control/stop.cpp control/supervisor.cpp control/watchdog.cpp
           data/batch_text.cpp data/continuity.cpp data/dataset_opener.cpp data/datasets.cpp data/earlier_readings.cpp

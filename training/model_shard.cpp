@@ -21,7 +21,8 @@ Groups connect_groups(RankContext& rank) {
       .weight_gradient_bytes = model.hidden_size * model.ffn_hidden_size * size_of(DType::fp32),
       .is_bitwise = config.run.bitwise,
       .exchanges_heads = model.qk_layernorm && model.qk_layernorm_across_heads,
-      .has_experts = static_cast<bool>(model.moe)};
+      .has_experts = static_cast<bool>(model.moe),
+      .gathers_matrices = config.optimizer.type == OptimizerType::muon};
   return {rank.world, rank.backend, rank.timeline, rank.grid, options};
 }
 

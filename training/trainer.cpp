@@ -7,9 +7,10 @@
 #include "core/error.h"
 #include "core/ops/scalar_math.h"
 #include "model/inventory.h"
-#include "optim/adamw.h"
+#include "optim/muon/muon.h"
 #include "training/checkpoint/fp8_state.h"
 #include "training/checkpoint/reader.h"
+#include "training/config/update_rules.h"
 #include "training/objectives/cross_entropy.h"
 #include "training/weights/loading.h"
 
@@ -48,6 +49,16 @@ std::unique_ptr<GradientClipper> make_clipper(RankContext& rank, const ModelShar
   return std::make_unique<ExactNormClipper>(model.parameters(), segments, group, ranges, settings, rank.world);
 }
 
+std::unique_ptr<Optimizer> make_optimizer(const Config& config, const ModelShard& model,
+                                          const OwnedSegments& segments) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  if (optimizer.type == OptimizerType::adamw)
+    return std::make_unique<AdamW>(model.parameters(), segments, optimizer.adamw);
+  // fp16 lacks the range for a normalised matrix's small elements.
+  const DType dtype = config.run.precision == Precision::fp32 ? DType::fp32 : DType::bf16;
+  return std::make_unique<Muon>(model.parameters(), segments, model.groups(), optimizer.adamw, optimizer.muon, dtype);
+}
+
 FixedPointGradients::TermCounts term_counts(const ModelSpec& spec, const BatchTotals& batch) {
   const auto samples = std::max<int64_t>(std::llround(batch.samples), 1);
   const auto length = std::max<int64_t>(std::llround(batch.tokens) / samples, 1);
@@ -63,11 +74,10 @@ Trainer::Trainer(RankContext& rank, Weights weights)
       model_(rank),
       objective_(std::make_unique<CrossEntropyObjective>()),
       reducer_(parameters(), model_.replicas(), rank.config.parallel.ddp_bucket_size),
-      segments_(parameters()),
+      segments_(parameters(), update_rules(rank.config, model_.inventory())),
       clipper_(make_clipper(rank, model_, segments_)),
-      optimizer_(std::make_unique<AdamW>(parameters(), segments_, rank.config.optimizer.adamw)),
-      results_(rank.backend.zeros({"step results"}, DType::fp64, 1,
-                                  1 + ops::ClipResult::kFields + std::ssize(segments_.ranges()))) {
+      optimizer_(make_optimizer(rank.config, model_, segments_)),
+      results_(rank.backend.zeros({"step results"}, DType::fp64, 1, kSquaresColumn + std::ssize(segments_.ranges()))) {
   const Config& config = rank.config;
   parameters().allocate_gradients();
   if (config.run.bitwise) {
@@ -131,9 +141,14 @@ void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals
                                ActivationObserver* observer) {
   // Each token's loss is weighted by loss_scale / (targets in the global batch). Accumulating and all-reducing the
   // gradients is then a plain sum, however the batch is divided among microbatches and replicas.
-  const OutputHead::Loss loss{loss_sum(),
-                              static_cast<float>(scaler_.scale / std::max(objective_->count_terms(batch), 1.0))};
+  const auto z_weight = static_cast<float>(rank_.config.training.logit_z_loss);
+  const OutputHead::Loss loss{
+      .sum = sum_of(kLoss),
+      .token_weight = static_cast<float>(scaler_.scale / std::max(objective_->count_terms(batch), 1.0)),
+      .z_sum = z_weight > 0 ? sum_of(kLogitZLoss) : Tensor(),
+      .z_weight = z_weight};
   rank_.backend.run(ops::Zero{loss.sum});
+  if (loss.z_sum) rank_.backend.run(ops::Zero{loss.z_sum});
   if (tally_) tally_->begin(batch.real_samples, batch.real_tokens, scaler_.scale);
 
   const Microbatch::Use use{.dropout_key = dropout_key(rank_.config, step),
@@ -150,7 +165,7 @@ void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals
   if (fp8_) fp8_->forget_weights();  // the update will make the cached FP8 weights stale
 }
 
-std::vector<double> Trainer::total_loss_and_squares(std::span<const double> values) {
+std::vector<double> Trainer::totals(std::span<const double> values) {
   if (bitwise_) {
     const Tensor squares = bitwise_->totals[kWeightSquares];
     rank_.backend.run(ops::Zero{squares});
@@ -158,20 +173,23 @@ std::vector<double> Trainer::total_loss_and_squares(std::span<const double> valu
       rank_.backend.run(ops::AddExactly{parameters().weights().at(block.flat()), squares, ops::Term::square});
     return bitwise_->totals.totals(rank_.world);
   }
-  const double own_squares = std::accumulate(values.begin() + 1 + ops::ClipResult::kFields, values.end(), 0.0);
+  const double own_squares = std::accumulate(values.begin() + kSquaresColumn, values.end(), 0.0);
   // Count everything once in the all-reduce: tensor-parallel ranks all have the same loss, and without ZeRO the
   // data-parallel replicas all have the same weights.
   const bool counts_weights = parameters().norms_span_replicas() || rank_.grid.replicas().is_first();
-  std::vector sums = {rank_.grid.tensor().is_first() ? values[0] : 0.0, counts_weights ? own_squares : 0.0};
+  const bool counts_losses = rank_.grid.tensor().is_first();
+  std::vector sums = {counts_losses ? values[kLoss] : 0.0, counts_losses ? values[kLogitZLoss] : 0.0,
+                      counts_weights ? own_squares : 0.0};
   rank_.world.sum(sums);
   return sums;
 }
 
 void Trainer::all_reduce_results(std::span<const double> values, StepResult& result) {
-  const ops::ClipResult clip{values[1], values[2], values[3]};
-  const std::vector<double> sums = total_loss_and_squares(values);
+  const ops::ClipResult clip{values[kClipColumn], values[kClipColumn + 1], values[kClipColumn + 2]};
+  const std::vector<double> sums = totals(values);
   const double terms = objective_->count_terms(result.batch);
   result.loss = sums[kLoss] / terms;
+  result.logit_z_loss = sums[kLogitZLoss] / terms;
   result.param_norm = std::sqrt(sums[kWeightSquares]);
   result.applied = terms > 0 && ops::is_usable_norm(clip.norm);
   result.grad_norm = clip.norm;

@@ -18,7 +18,8 @@ class Checkpoint;
 /// What one training step reports. It is the same on every rank.
 struct StepResult {
   BatchTotals batch;
-  double loss = 0;  ///< before the update; NaN if there were no targets
+  double loss = 0;          ///< before the update; NaN if there were no targets
+  double logit_z_loss = 0;  ///< the mean of logsumexp(logits)², if `training.logit_z_loss` is set
   double lr = 0;
   bool applied = false;  ///< the optimizer updated the weights: there were targets, and the gradient was finite
   bool skipped_by_config = false;  ///< the step is in `training.skip_iters`, so nothing was computed
@@ -72,6 +73,7 @@ class Trainer {
   void set_loss_scale(double scale) { scaler_.scale = scale; }
   ModelShard& model() { return model_; }
   ParameterTable& parameters() const { return model_.parameters(); }
+  const ops::UpdateRule& rule_of(const ParameterSpec& spec) const { return segments_.rule_of(spec); }
   const GradientClipper& clipper() const { return *clipper_; }
 
  private:
@@ -81,14 +83,14 @@ class Trainer {
     ExactSums totals;
     std::vector<Block> counted_blocks;
   };
-  enum Total : std::uint8_t { kLoss, kWeightSquares, kTotals };
+  enum Total : std::uint8_t { kLoss, kLogitZLoss, kWeightSquares, kTotals };
 
   void forward_backward(std::span<const Batch> batches, const BatchTotals& batch, int64_t step,
                         ActivationObserver* observer);
   /// Turns this rank's `values` of `results_` into the whole model's loss and norms. Collective over the world.
   void all_reduce_results(std::span<const double> values, StepResult& result);
-  /// The sums of the losses and of the squared weights, in that order. Collective over the world.
-  std::vector<double> total_loss_and_squares(std::span<const double> values);
+  /// The whole job's sums, in the order of `Total`. Collective over the world.
+  std::vector<double> totals(std::span<const double> values);
   /// Updates fp16's dynamic loss scale, and the scales of FP8's delayed scaling.
   void update_scales(StepResult& result);
 
@@ -96,12 +98,12 @@ class Trainer {
   /// Null unless the precision is FP8 with delayed scaling.
   Fp8Scaling* delayed_scaling() { return fp8_ ? fp8_->delayed_scaling() : nullptr; }
 
-  // The parts of `results_`.
-  Tensor loss_sum() const { return bitwise_ ? bitwise_->totals[kLoss] : results_.slice_cols(0, 1); }
-  Tensor clip_result() const { return results_.slice_cols(1, ops::ClipResult::kFields); }
-  Tensor weight_squares() const {
-    return results_.slice_cols(1 + ops::ClipResult::kFields, std::ssize(segments_.ranges()));
-  }
+  // The parts of `results_`: the two losses' sums, the clipper's result, and each owned range's squared weights.
+  static constexpr int64_t kClipColumn = kWeightSquares;
+  static constexpr int64_t kSquaresColumn = kClipColumn + ops::ClipResult::kFields;
+  Tensor sum_of(Total loss) const { return bitwise_ ? bitwise_->totals[loss] : results_.slice_cols(loss, 1); }
+  Tensor clip_result() const { return results_.slice_cols(kClipColumn, ops::ClipResult::kFields); }
+  Tensor weight_squares() const { return results_.slice_cols(kSquaresColumn, std::ssize(segments_.ranges())); }
 
   RankContext& rank_;
   ModelShard model_;

@@ -26,7 +26,7 @@ class AttentionPlan {
 
   explicit AttentionPlan(const ops::Attention& op) : op_(op) {}
 
-  Terms terms() const { return terms_for(op_.q.dtype()); }
+  Terms terms() const { return exact_terms_for(op_.q.dtype()); }
   int64_t padded_head() const { return round_up(op_.head_size, kWidestVector); }
   /// The head size in packed words (see `Terms`), as the inner dimension of a GEMM.
   int64_t head_words() const { return ceil_div(op_.head_size, values_in_a_word(terms())); }

@@ -32,7 +32,7 @@ DeviceInfo describe_processor(int threads) {
   const cpu::InstructionSet& set = cpu::instruction_set();
   return {
       .description = fmt::format("{} ({}), {} thread{}", processor_name(), set.name, threads, threads == 1 ? "" : "s"),
-      .native_bf16 = set.has_amx || set.bf16_terms == cpu::Terms::pairs,
+      .native_bf16 = set.has_fast_bf16(),
       // Every chunk packs the output head's weights twice and rewrites their gradient, so a chunk must not be too
       // short.
       .logit_chunk = {.tokens = 512, .bytes = 128 * kMiB}};
@@ -54,8 +54,11 @@ class CpuBackend : public Backend {
 
   double peak_flops(DType dtype) override {
     cpu::set_thread_count(threads_);
-    if (dtype == DType::fp32 || dtype == DType::fp16 || !info().native_bf16) return cpu::measure_fp32_peak();
-    return cpu::instruction_set().has_amx ? cpu::measure_amx_peak() : cpu::measure_bf16_peak();
+    if (dtype == DType::fp32 || dtype == DType::fp16 || !info().native_bf16)
+      return cpu::measure_peak(cpu::Terms::floats);
+    if (cpu::instruction_set().has_amx) return cpu::measure_amx_peak();
+    const bool may_round = dtype == DType::bf16 && !is_bitwise();
+    return cpu::measure_peak(may_round ? cpu::fastest_terms_for(DType::bf16) : cpu::exact_terms_for(DType::bf16));
   }
 
   int64_t available_bytes() override { return available_host_bytes(); }
@@ -78,8 +81,10 @@ class CpuBackend : public Backend {
   }
 
   int64_t workspace_of(const ops::Matmul& op) { return matmul_.workspace_bytes(op); }
+  int64_t workspace_of(const ops::BatchedMatmul& op) { return matmul_.workspace_bytes(op); }
   int64_t workspace_of(const auto& op) { return cpu::workspace_bytes(op); }
   void execute(const ops::Matmul& op, const Tensor& workspace) { matmul_.run(op, workspace); }
+  void execute(const ops::BatchedMatmul& op, const Tensor& workspace) { matmul_.run(op, workspace); }
   void execute(const auto& op, const Tensor& workspace) { cpu::run(op, workspace); }
 
   int threads_;

@@ -24,17 +24,18 @@ ops::LogitSummary summarize_logits(const ops::LogitShard& shard, int64_t token) 
   return {max, static_cast<float>(sum), target};
 }
 
-void write_logit_gradients(const ops::LogitShard& shard, int64_t token, ops::LogitSummary whole, float scale) {
+void write_logit_gradients(const ops::CrossEntropy& op, int64_t token, ops::LogitSummary whole) {
+  const ops::LogitShard& shard = op.shard;
   const Row logits(shard.logits, token);
   const int32_t label = shard.labels.data<int32_t>()[token];
-  const float weight = scale / whole.sum_exp;
+  const float weight = ops::softmax_weight(whole, op.scale, op.z_weight);
   const int64_t live = label >= 0 ? shard.vocabulary.size() : 0;
   for_each_vector(live, [&](Lanes at) HWY_ATTR { logits.set(at, exp_of(logits[at] - whole.max) * weight); });
   for_each_vector(shard.logits.cols() - live, [&](Lanes at) HWY_ATTR { logits.set(at + live, Real()); });
   if (shard.vocabulary.contains(label)) {
     // The label's gradient is recomputed: subtracting from a probability already rounded to bf16 would lose the small
     // gradient of a confidently predicted token.
-    logits.set({label - shard.vocabulary.begin, 1}, mul_add(exp_of(whole.target - whole.max), weight, -scale));
+    logits.set({label - shard.vocabulary.begin, 1}, mul_add(exp_of(whole.target - whole.max), weight, -op.scale));
   }
 }
 
@@ -52,12 +53,17 @@ void cross_entropy(const ops::CrossEntropy& op, const Tensor& /*workspace*/) {
   };
   for_each_row(shard.logits, [&](int64_t token) HWY_ATTR {
     if (op.computes_stats) *op.stats.data<ops::LogitSummary>(token) = summarize_logits(shard, token);
-    if (op.gradient) write_logit_gradients(shard, token, summary(token), op.scale);
+    if (op.gradient) write_logit_gradients(op, token, summary(token));
   });
   for (int64_t token = 0; token < tokens; ++token) {
-    const float loss = shard.labels.data<int32_t>()[token] >= 0 ? ops::token_loss(summary(token)) : 0;
+    const bool has_label = shard.labels.data<int32_t>()[token] >= 0;
+    const float loss = has_label ? ops::token_loss(summary(token)) : 0;
     if (op.loss_sum) *op.loss_sum.data<double>() += loss;
     if (op.losses) op.losses.data<float>()[token] = loss;
+    if (!op.z_sum && !op.z_losses) continue;
+    const float z_loss = has_label ? ops::token_z_loss(summary(token)) : 0;
+    if (op.z_sum) *op.z_sum.data<double>() += z_loss;
+    if (op.z_losses) op.z_losses.data<float>()[token] = z_loss;
   }
 }
 

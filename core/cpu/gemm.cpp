@@ -96,10 +96,12 @@ class Worker {
       aim_at(next = share.take());
       const int64_t words = words_in(pass);
       if (std::exchange(packed_block, pass.block) != pass.block) {
-        (op_.transpose_b ? pack_transposed_block : pack_block)(b_of(pass), plan_.terms(), words, panels_);
+        (op_.transpose_b ? pack_transposed_block : pack_block)(b_of(pass), plan_.terms(), panels_of(words));
+        if (is_int16(plan_.terms())) convert_block(pass.cols.size(), panels_of(words));
         const std::optional<Pass> later = share.pass_after(pass);
         next_b_ = later ? b_of(*later) : Tensor();
       }
+      if (is_int16(plan_.terms())) convert_strip(strip_, pass.rows.size(), words, op_.transpose_a);
       choose_ends(pass, share);
       share.begin(pass);
       pass.rows.size() > 0 ? multiply_strip(words, plan_.strips() - pass.strip) : pack_next_strip({0, next_units_});
@@ -111,6 +113,7 @@ class Worker {
   int64_t words_in(const Pass& pass) const {
     return round_up(ceil_div(pass.depth.size(), values_in_a_word(plan_.terms())), std::max(kLanes, kRound));
   }
+  Panels panels_of(int64_t words) const { return {panels_, words, words + plan_.unit_words()}; }
   int64_t rounds_in(int64_t depth) const { return ceil_div(depth, kRound * values_in_a_word(plan_.terms())); }
   Tensor b_of(const Pass& pass) const { return part_of(op_.b, pass.depth, pass.cols, op_.transpose_b); }
 
@@ -171,7 +174,7 @@ class Worker {
         if (units.size() > 0) prefetches.move(of_a, next_a_.data(std::min(units.begin * values, next_a_.rows() - 1)));
         prefetches.move(of_b, next_b_.data(std::max<int64_t>(b_row, 0)));
         finish_tile({.a = strip_ + row * kRowWords,
-                     .b = panels_ + col * words,
+                     .b = panels_ + col * panels_of(words).height,
                      .rounds = words / kRound,
                      .prefetches = prefetches.lines()},
                     {row, std::min(row + kTileRows, rows)}, {col, std::min(col + kTileCols, cols)});
@@ -273,9 +276,9 @@ void multiply_one_row(const ops::Matmul& op) {
   });
 }
 
-void gemm(const ops::Matmul& op, const Tensor& workspace) {
+void gemm(const ops::Matmul& op, Terms terms, const Tensor& workspace) {
   if (op.out.rows() == 1 && op.transpose_b && !op.transpose_a && !is_bitwise()) return multiply_one_row(op);
-  const GemmPlan plan(op);
+  const GemmPlan plan(op, terms);
   for (int share = 0; share < plan.shares(); ++share) Share(plan, share, workspace).reset();
   parallel_for(plan.shares(), op.out.size() + op.b.size(), [&](Range own) HWY_ATTR {
     constexpr int64_t kPassesWorthPacking = 4;
@@ -294,14 +297,34 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::cpu {
 
-HWY_EXPORT(gemm);
-void multiply_with_vectors(const ops::Matmul& op, const Tensor& workspace) {
-  HWY_DYNAMIC_DISPATCH(gemm)(op, workspace);
+namespace {
+
+Terms terms_of(const ops::Matmul& op, Operands operands) {
+  const bool is_exact = operands == Operands::exact || is_bitwise() || op.fixed_point;
+  return is_exact ? exact_terms_for(op.a.dtype()) : fastest_terms_for(op.a.dtype());
 }
 
-int64_t vector_gemm_bytes(const ops::Matmul& op) {
-  const GemmPlan plan(op);
+}  // namespace
+
+HWY_EXPORT(gemm);
+void multiply_with_vectors(const ops::Matmul& op, const Tensor& workspace, Operands operands) {
+  HWY_DYNAMIC_DISPATCH(gemm)(op, terms_of(op, operands), workspace);
+}
+
+int64_t vector_gemm_bytes(const ops::Matmul& op, Operands operands) {
+  const GemmPlan plan(op, terms_of(op, operands));
   return plan.shares() * plan.share_floats() * size_of(DType::fp32);
+}
+
+void run_on_a_thread_each(int64_t count, const Tensor& workspace,
+                          FunctionRef<void(int64_t index, const Tensor& scratch)> multiply) {
+  const bool bitwise = is_bitwise();
+  const int64_t each = workspace.cols() / thread_count();
+  parallel_tasks(count, [&](int64_t index, int thread) {
+    set_thread_count(1);  // within this parallel region
+    set_bitwise(bitwise);
+    multiply(index, workspace.slice_cols(thread * each, each));
+  });
 }
 
 }  // namespace lockstep::cpu

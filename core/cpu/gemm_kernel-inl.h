@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "core/cpu/gemm_plan.h"
+#include "core/cpu/int16_blocks-inl.h"
 #include "core/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,6 +31,8 @@ constexpr int64_t kTileRows = kHas32Registers ? 8 : 4;
 constexpr int64_t kTileVectors = 3;
 constexpr int64_t kTileCols = kTileVectors * kLanes;
 constexpr int64_t kRound = GemmPlan::kRound;
+constexpr int64_t kUnitWords = GemmPlan::kUnitWords;
+constexpr int64_t kFirstUnitOfA = GemmPlan::kMostWords;  ///< the word at which the units of a's rows start
 
 // ---- The kernel
 
@@ -45,34 +48,63 @@ struct TileTask {
   int64_t out_stride;
 };
 
+template <bool kTransposed>
+LOCKSTEP_ELEMENT float word_of(const float* a, int64_t row, int64_t word) {
+  return a[kTransposed ? word * kTileRows + row : row * kRowWords + word];
+}
+
+/// `add_terms` for the vector of b at `place`, which is already loaded as `b`.
+template <Terms kTerms, bool kIsThird>
+LOCKSTEP_ELEMENT Real add_terms_at(Real a, Real b, [[maybe_unused]] const float* place, Real sum) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (kTerms == Terms::int16 && kIsThird) {  // the products take the register that a third vector would need
+    auto total = sum.raw.raw;
+    decltype(total) products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(total), "=&v"(products)
+                 : "v"(a.raw.raw), "m"(*reinterpret_cast<const float(*)[kLanes]>(place)));
+    return hn::Vec<FloatTag>{total};
+  }
+#endif
+  return add_terms<kTerms>(a, b, sum);
+}
+
+/// Adds the products of some rounds to a tile's sums.
 template <Terms kTerms, int64_t kVectors, bool kTransposed>
-HWY_NOINLINE void multiply_tile(const TileTask& task) {
-  Real sums[kTileRows][kVectors];
-  const float* a = task.a;
-  const float* b = task.b;
-  const uintptr_t* const end = task.prefetches + task.rounds;
-  for (const uintptr_t* line = task.prefetches; line != end; ++line) {
+LOCKSTEP_ELEMENT void sum_rounds(const TileTask& task, Range rounds, Real (&sums)[kTileRows][kVectors]) {
+  const float* a = task.a + rounds.begin * (kTransposed ? kRound * kTileRows : kRound);
+  const float* b = task.b + rounds.begin * kRound * kVectors * kLanes;
+  const uintptr_t* const end = task.prefetches + rounds.end;
+  for (const uintptr_t* line = task.prefetches + rounds.begin; line != end; ++line) {
     __builtin_prefetch(std::bit_cast<const void*>(*line), 0, 2);
 #pragma GCC unroll 4
     for (int64_t word = 0; word < kRound; ++word) {
+      const float* const words_of_b = b + word * kVectors * kLanes;
       Real right[kVectors];
 #pragma GCC unroll 3
       for (int64_t v = 0; v < kVectors; ++v) {
-        const int64_t place = (word * kVectors + v) * kLanes;
-        right[v] = load(b + place);
-        if (place % kFloatsInALine == 0) __builtin_prefetch(b + place + 12 * kFloatsInALine);
+        right[v] = load(words_of_b + v * kLanes);
+        if ((word * kVectors + v) * kLanes % kFloatsInALine == 0)
+          __builtin_prefetch(words_of_b + v * kLanes + 12 * kFloatsInALine);
       }
 #pragma GCC unroll 8
       for (int64_t r = 0; r < kTileRows; ++r) {
-        const Real left = a[kTransposed ? word * kTileRows + r : r * kRowWords + word];
+        const Real left = word_of<kTransposed>(a, r, word);
 #pragma GCC unroll 3
-        for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = add_terms<kTerms>(left, right[v], sums[r][v]);
+        for (int64_t v = 0; v < kVectors; ++v) {
+          sums[r][v] = v == 2 ? add_terms_at<kTerms, true>(left, right[v], words_of_b + v * kLanes, sums[r][v])
+                              : add_terms<kTerms>(left, right[v], sums[r][v]);
+        }
       }
     }
     a += kTransposed ? kRound * kTileRows : kRound;
     b += kRound * kVectors * kLanes;
   }
-  TileTask to = task;  // a local copy, which the stores below cannot alias
+}
+
+/// Writes a tile's sums, with what the task adds to them. `to` is a copy, which the stores cannot alias.
+template <int64_t kVectors>
+LOCKSTEP_ELEMENT void write_sums(TileTask to, Real (&sums)[kTileRows][kVectors]) {
   if (to.added != nullptr) {
 #pragma GCC unroll 8
     for (int64_t r = 0; r < kTileRows; ++r, to.added += to.added_stride) {
@@ -87,12 +119,40 @@ HWY_NOINLINE void multiply_tile(const TileTask& task) {
   }
 }
 
+template <Terms kTerms, int64_t kVectors, bool kTransposed>
+HWY_NOINLINE void multiply_tile(const TileTask& whole) {
+  if constexpr (!is_int16(kTerms)) {
+    Real sums[kTileRows][kVectors];
+    sum_rounds<kTerms, kVectors, kTransposed>(whole, {0, whole.rounds}, sums);
+    write_sums(whole, sums);
+  } else {
+    constexpr int64_t kRounds = kUnitWords / kRound;
+    TileTask task = whole;
+    for (int64_t unit = 0; unit * kRounds < task.rounds; ++unit) {
+      Real sums[kTileRows][kVectors];
+      sum_rounds<kTerms, kVectors, kTransposed>(task, {unit * kRounds, std::min((unit + 1) * kRounds, task.rounds)},
+                                                sums);
+      const float* const units_of_b = task.b + (task.rounds * kRound + unit) * kVectors * kLanes;
+#pragma GCC unroll 8
+      for (int64_t r = 0; r < kTileRows; ++r) {
+        const Real unit_of_a = word_of<kTransposed>(task.a, r, kFirstUnitOfA + unit);
+#pragma GCC unroll 3
+        for (int64_t v = 0; v < kVectors; ++v)
+          sums[r][v] = from_int32(sums[r][v]) * unit_of_a * load(units_of_b + v * kLanes);
+      }
+      write_sums(task, sums);
+      task.added = task.out;
+      task.added_stride = task.out_stride;
+    }
+  }
+}
+
 using TileKernel = void (*)(const TileTask&);
 
 /// The micro-kernels for tiles that are one, two and three vectors wide.
 inline std::array<TileKernel, kTileVectors> tile_kernels(Terms terms, bool transposed) {
   std::array<TileKernel, kTileVectors> kernels{};
-  with_terms(terms, [&](auto kind) HWY_ATTR {
+  with_any_terms(terms, [&](auto kind) HWY_ATTR {
     kernels = {multiply_tile<kind, 1, false>, multiply_tile<kind, 2, false>, multiply_tile<kind, 3, false>};
     if (transposed)
       kernels = {multiply_tile<kind, 1, true>, multiply_tile<kind, 2, true>, multiply_tile<kind, 3, true>};
@@ -162,27 +222,30 @@ HWY_NOINLINE inline void pack_transposed_rows(const Tensor& strip, Terms terms, 
   });
 }
 
-/// Where the vector that starts at `col` lies in a packed block of b, which is a series of panels as wide as a tile.
-struct PanelColumn {
-  int64_t offset;
-  int64_t stride;
+/// A packed block of b: a series of panels as wide as a tile.
+struct Panels {
+  float* data;
+  int64_t words;   ///< of depth
+  int64_t height;  ///< the words of a panel's column: its depth, and then any units
 
-  LOCKSTEP_ELEMENT PanelColumn(int64_t col, int64_t cols, int64_t words)
-      : offset(col / kTileCols * kTileCols * words + col % kTileCols),
-        stride(std::min(kTileCols, round_up(cols, kLanes) - col / kTileCols * kTileCols)) {}
+  /// The words of the vector that starts at `col`, of a block of `cols` columns.
+  LOCKSTEP_ELEMENT Tile column(int64_t col, int64_t cols) const {
+    const int64_t panel = col / kTileCols * kTileCols;
+    return {data + panel * height + col % kTileCols, std::min(kTileCols, round_up(cols, kLanes) - panel)};
+  }
 };
 
 /// Packs a block of b, stored as [k, n], into panels.
-HWY_NOINLINE inline void pack_block(const Tensor& block, Terms terms, int64_t words, float* to) {
+HWY_NOINLINE inline void pack_block(const Tensor& block, Terms terms, Panels to) {
   const int64_t cols = block.cols();
   with_words(block, terms, [=](auto source) HWY_ATTR {
-    for (int64_t first = 0; first < words; first += kRound) {
+    for (int64_t first = 0; first < to.words; first += kRound) {
       for (int64_t col = 0; col < cols; col += kLanes) {
-        const PanelColumn place(col, cols, words);
+        const Tile column = to.column(col, cols);
 #pragma GCC unroll 4
         for (int64_t word = first; word < first + kRound; ++word) {
           for (int64_t i = 0; i < source.kValues; ++i) source.prefetch(word * source.kValues + i + kRowsAhead, col);
-          store(source.across(word, col), to + place.offset + word * place.stride);
+          store(source.across(word, col), column[word]);
         }
       }
     }
@@ -190,15 +253,50 @@ HWY_NOINLINE inline void pack_block(const Tensor& block, Terms terms, int64_t wo
 }
 
 /// Packs a block of b, stored as [n, k], into the same panels.
-HWY_NOINLINE inline void pack_transposed_block(const Tensor& block, Terms terms, int64_t words, float* to) {
+HWY_NOINLINE inline void pack_transposed_block(const Tensor& block, Terms terms, Panels to) {
   const int64_t cols = block.rows();
   with_words(block, terms, [=](auto source) HWY_ATTR {
     for (int64_t col = 0; col < cols; col += kLanes) {
-      const PanelColumn place(col, cols, words);
-      for (int64_t word = 0; word < words; word += kLanes)
-        transpose_square(source, col, word, {to + place.offset + word * place.stride, place.stride});
+      const Tile column = to.column(col, cols);
+      for (int64_t word = 0; word < to.words; word += kLanes) transpose_square(source, col, word, column.from(word, 0));
     }
   });
+}
+
+// ---- From packed pairs of bf16 to int16, in place
+
+HWY_NOINLINE inline void convert_block(int64_t cols, Panels block) {
+  for (int64_t panel = 0; panel < cols; panel += kTileCols) {
+    for (int64_t first = 0; first < block.words; first += kUnitWords) {
+      for (int64_t col = panel; col < std::min(panel + kTileCols, cols); col += kLanes) {
+        const Tile column = block.column(col, cols);
+        store(convert_to_int16(column[first], column.stride, std::min(kUnitWords, block.words - first),
+                               [](Real squares) HWY_ATTR { return squares; }),
+              column[block.words + first / kUnitWords]);
+      }
+    }
+  }
+}
+
+HWY_NOINLINE inline void convert_strip([[maybe_unused]] float* strip, [[maybe_unused]] int64_t rows,
+                                       [[maybe_unused]] int64_t words, [[maybe_unused]] bool is_transposed) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  static_assert(kLanes == 2 * kTileRows, "a vector of a transposed strip is two words of a tile's rows");
+  const auto join_halves = [](Real sums)
+                               HWY_ATTR { return sums + hn::ConcatLowerUpper(FloatTag(), sums.raw, sums.raw); };
+  const auto join_all = [](Real sums) HWY_ATTR { return Real(hn::SumOfLanes(FloatTag(), sums.raw)); };
+  for (int64_t row = 0; row < round_up(rows, kTileRows); row += is_transposed ? kTileRows : 1) {
+    float* const own = strip + row * kRowWords;
+    for (int64_t first = 0, unit = kFirstUnitOfA; first < words; first += kUnitWords, ++unit) {
+      const int64_t count = std::min(kUnitWords, words - first);
+      if (is_transposed) {
+        store(convert_to_int16(own + first * kTileRows, kLanes, count / 2, join_halves), own + unit * kTileRows);
+      } else {
+        own[unit] = hn::GetLane(convert_to_int16(own + first, kLanes, count / kLanes, join_all).raw);
+      }
+    }
+  }
+#endif
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -35,12 +35,8 @@ Range step_of(Range whole, int64_t step, int64_t index) {
 
 }  // namespace
 
-GemmPlan::GemmPlan(const ops::Matmul& op)
-    : terms_(terms_for(op.a.dtype())),
-      rows_(op.out.rows()),
-      cols_(op.out.cols()),
-      depth_(op.depth()),
-      leaves_(op.leaves) {
+GemmPlan::GemmPlan(const ops::Matmul& op, Terms terms)
+    : terms_(terms), rows_(op.out.rows()), cols_(op.out.cols()), depth_(op.depth()), leaves_(op.leaves) {
   const int64_t values = values_in_a_word(terms_);
   block_depth_ = even_step(depth_, kMostWords * values, kWidestVector * values);
   deep_ = ceil_div(depth_, block_depth_);
@@ -51,7 +47,7 @@ GemmPlan::GemmPlan(const ops::Matmul& op)
     block_depth_ = round_up(leaves_in_a_block_ * leaves_.length, kWidestVector * values);
     deep_ = ceil_div(leaves_.count(depth_), leaves_in_a_block_);
   }
-  const int64_t widest = most_block_floats() / std::max<int64_t>(block_depth_ / values, kMostWords / 4);
+  const int64_t widest = most_block_floats() / std::max<int64_t>(block_depth_ / values + unit_words(), kMostWords / 4);
   choose_grid(thread_count(), widest);
 
   keeps_sums_ = size_of(op.out.dtype()) < size_of(DType::fp32) && splits_depth();

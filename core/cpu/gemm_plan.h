@@ -18,6 +18,10 @@ class GemmPlan {
   static constexpr int64_t kMostWords = 512;  ///< the most words of depth in a block
   /// The stride of a's packed rows: an odd number of cache lines, so that the rows fall on different cache sets.
   static constexpr int64_t kRowWords = kMostWords + 16;
+  /// With int16, so many words of depth share a unit. The units of a row or a column follow its words, as further
+  /// words.
+  static constexpr int64_t kUnitWords = 128;
+  static constexpr int64_t kMostUnits = kMostWords / kUnitWords;
   /// The kernel consumes this many words of depth in a round, and prefetches one cache line in each round.
   static constexpr int64_t kRound = 4;
   static constexpr int64_t kStripFloats = kStripRows * kRowWords;
@@ -31,7 +35,7 @@ class GemmPlan {
     Range depth;  ///< in values, not packed words
   };
 
-  explicit GemmPlan(const ops::Matmul& op);
+  GemmPlan(const ops::Matmul& op, Terms terms);
 
   Terms terms() const { return terms_; }
   int shares() const { return down_ * across_; }
@@ -43,11 +47,13 @@ class GemmPlan {
   /// Whether partial sums are kept in fp32 in the workspace between blocks, because the result's type would round them.
   bool keeps_sums() const { return keeps_sums_; }
   int64_t block_cols() const { return block_cols_; }
+  /// The words that each column of a packed block has beyond its depth.
+  int64_t unit_words() const { return is_int16(terms_) ? kMostUnits : 0; }
 
   // The workspace has for each share: its counters, its sums, and its thread's block of b and two strips.
   int64_t counter_floats() const { return round_up(2 * (1 + strips()), kFloatsApart); }
   int64_t sums_floats() const { return keeps_sums_ ? block_rows_ * block_cols_ : 0; }
-  int64_t block_floats() const { return block_depth_ / values_in_a_word(terms_) * block_cols_; }
+  int64_t block_floats() const { return (block_depth_ / values_in_a_word(terms_) + unit_words()) * block_cols_; }
   int64_t share_floats() const { return counter_floats() + sums_floats() + block_floats() + 2 * kStripFloats; }
   /// An upper bound on a share's workspace, for results of up to this size, at any depth and number of threads.
   static int64_t most_share_bytes(int64_t rows, int64_t cols, bool may_keep_sums);

@@ -42,13 +42,8 @@ void for_each_group(const ops::RowGroups& groups, const Tensor& workspace,
     }
   }
   std::ranges::sort(small, {}, [&](int64_t group) { return -rows_of_group(groups, group).size(); });
-  const bool bitwise = is_bitwise();
-  const int64_t each = workspace.cols() / threads;
-  parallel_tasks(std::ssize(small), [&](int64_t task, int thread) {
-    set_thread_count(1);  // within this parallel region
-    set_bitwise(bitwise);
-    multiply(small[task], workspace.slice_cols(thread * each, each));
-  });
+  run_on_a_thread_each(std::ssize(small), workspace,
+                       [&](int64_t index, const Tensor& scratch) { multiply(small[index], scratch); });
 }
 
 }  // namespace

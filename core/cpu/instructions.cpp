@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <hwy/targets.h>
 #include <strings.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,23 +15,51 @@
 namespace lockstep::cpu {
 namespace {
 
-/// True only on AMD: Intel's cores take as long for vdpbf16ps as for two multiply-adds, or longer.
-bool has_fast_bf16_dot_product() {
+/// The products that are faster on this processor than fp32's fused multiply-add.
+struct FastProducts {
+  bool bf16 = false;
+  bool int16_in_avx2 = false;
+  bool avx_vnni = false;
+  bool avx512_vnni = false;
+};
+
+FastProducts find_fast_products() {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+  // Intel's cores take as long for vdpbf16ps as for two multiply-adds, or longer. AMD's before Zen 3 have half as many
+  // integer multipliers as FMA units. And without VNNI, AVX-512's two ports take as long for vpmaddwd and vpaddd as for
+  // two multiply-adds.
+  return {.bf16 = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"),
+          .int16_in_avx2 = !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h"),
+          .avx_vnni = __builtin_cpu_supports("avxvnni") != 0,
+          .avx512_vnni = __builtin_cpu_supports("avx512vnni") != 0};
+#elif defined(__aarch64__)
+  return {.bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
 #else
-  return false;
+  return {};
 #endif
 }
 
 std::vector<InstructionSet> find_instruction_sets() {
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  const FastProducts fast = find_fast_products();
   std::vector<InstructionSet> sets;
-  if (targets.front() == HWY_AVX3 && has_amx()) sets.push_back({"AMX_BF16", HWY_AVX3, Terms::floats, true});
-  if (targets.front() == HWY_AVX3 && has_fast_bf16_dot_product())
-    sets.push_back({"AVX512_BF16", HWY_AVX3, Terms::pairs});
-  for (const int64_t target : targets)
-    sets.push_back({target == HWY_AVX3 ? "AVX512" : hwy::TargetName(target), target});
+  for (const int64_t target : targets) {
+    const auto add = [&](std::string name, Terms exact = Terms::floats, std::optional<Terms> int16 = {}) -> auto& {
+      return sets.emplace_back(InstructionSet{std::move(name), target, exact, int16});
+    };
+    if (target == HWY_AVX3) {
+      if (has_amx()) add("AMX_BF16", Terms::floats, Terms::int16_vnni).has_amx = true;
+      if (fast.bf16) add("AVX512_BF16", Terms::pairs);
+      if (fast.avx512_vnni) add("AVX512_VNNI", Terms::floats, Terms::int16_vnni);
+      add("AVX512");
+    } else if (target == HWY_AVX2) {
+      if (fast.avx_vnni) add("AVX_VNNI", Terms::floats, Terms::int16_vnni);
+      add("AVX2", Terms::floats, fast.int16_in_avx2 ? std::optional(Terms::int16) : std::nullopt);
+    } else {
+      if (target == HWY_NEON && fast.bf16) add("NEON_BF16", Terms::pairs);
+      add(hwy::TargetName(target));
+    }
+  }
   sets.push_back({"EMULATED_BF16", targets.front(), Terms::emulated_pairs});
   return sets;
 }

@@ -1,4 +1,5 @@
-// The CPU's kernel for each op but Matmul (see core/cpu/matmul.h), and the workspace of those that need one.
+// The CPU's kernel for each op but Matmul and BatchedMatmul (see core/cpu/matmul.h), and the workspace of those that
+// need one.
 #pragma once
 
 #include "core/ops/op.h"
@@ -29,7 +30,10 @@ void run(const ops::LogitStats& op, const Tensor& workspace);
 void run(const ops::CrossEntropy& op, const Tensor& workspace);
 void run(const ops::GradientNorm& op, const Tensor& workspace);
 void run(const ops::ClipFactor& op, const Tensor& workspace);
-void run(const ops::AdamW& op, const Tensor& workspace);
+void run(const ops::UpdateWeights& op, const Tensor& workspace);
+void run(const ops::MuonMomentum& op, const Tensor& workspace);
+void run(const ops::NormalizeRows& op, const Tensor& workspace);
+void run(const ops::Symmetrize& op, const Tensor& workspace);
 void run(const ops::AddRows& op, const Tensor& workspace);
 void run(const ops::AddIntegers& op, const Tensor& workspace);
 void run(const ops::FromFixedPoint& op, const Tensor& workspace);
@@ -58,7 +62,8 @@ int64_t workspace_bytes(const ops::ActivationBackward& op);
 int64_t workspace_bytes(const ops::Attention& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);
 int64_t workspace_bytes(const ops::DecodeAttention& op);
-int64_t workspace_bytes(const ops::AdamW& op);
+int64_t workspace_bytes(const ops::UpdateWeights& op);
+int64_t workspace_bytes(const ops::NormalizeRows& op);
 int64_t workspace_bytes(const ops::GroupedMatmul& op);
 int64_t workspace_bytes(const ops::GroupedGradient& op);
 

@@ -2,6 +2,7 @@
 
 #include "core/cpu/fp8.h"
 #include "core/cpu/gemm.h"
+#include "core/cpu/gemm_plan.h"
 #include "core/cpu/instructions.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/threads.h"
@@ -50,10 +51,9 @@ int64_t MatmulEngine::workspace_bytes(const ops::Matmul& op) {
   if (op.epilogue != ops::Epilogue::none) return workspace_bytes(before_epilogue(op));
   if (is_fp8(op.a.dtype())) {
     const UnscaledGemm unscaled(op, op.a.data());  // any address will do
-    return unscaled.bytes + workspace_bytes(unscaled.op);
+    return unscaled.bytes + plain_bytes(unscaled.op, Operands::exact);
   }
-  const std::optional<int64_t> bytes = amx_bytes(op);
-  return bytes ? *bytes : vector_gemm_bytes(op);
+  return plain_bytes(op, Operands::may_be_rounded);
 }
 
 void MatmulEngine::run(const ops::Matmul& op, const Tensor& workspace) {
@@ -64,13 +64,34 @@ void MatmulEngine::run(const ops::Matmul& op, const Tensor& workspace) {
     const UnscaledGemm unscaled(op, workspace.data());
     widen_fp8(op.a, unscaled.op.a);
     widen_fp8(op.b, unscaled.op.b);
-    run(unscaled.op, workspace.slice_cols(unscaled.bytes, workspace.cols() - unscaled.bytes));
+    run_plain(unscaled.op, workspace.slice_cols(unscaled.bytes, workspace.cols() - unscaled.bytes), Operands::exact);
     finish_fp8_gemm(op, unscaled.op.out);
-  } else if (amx_bytes(op) && amx_) {
-    amx_->run(op, workspace);
   } else {
-    multiply_with_vectors(op, workspace);
+    run_plain(op, workspace, Operands::may_be_rounded);
   }
+}
+
+int64_t MatmulEngine::workspace_bytes(const ops::BatchedMatmul& op) {
+  const std::optional<int64_t> bytes = amx_bytes(op.item(0));
+  if (bytes) return *bytes;
+  return thread_count() * GemmPlan::most_share_bytes(op.rows.size(), op.cols.size(), op.out.dtype() != DType::fp32);
+}
+
+void MatmulEngine::run(const ops::BatchedMatmul& op, const Tensor& workspace) {
+  // A GEMM that has a thread to itself needs no fork, and packs its operands once. All threads share those left over.
+  const int64_t alone = amx_bytes(op.item(0)) ? 0 : op.count / thread_count() * thread_count();
+  run_on_a_thread_each(alone, workspace,
+                       [&](int64_t index, const Tensor& scratch) { multiply_with_vectors(op.item(index), scratch); });
+  for (int64_t index = alone; index < op.count; ++index) run(op.item(index), workspace);
+}
+
+int64_t MatmulEngine::plain_bytes(const ops::Matmul& op, Operands operands) {
+  const std::optional<int64_t> bytes = amx_bytes(op);
+  return bytes ? *bytes : vector_gemm_bytes(op, operands);
+}
+
+void MatmulEngine::run_plain(const ops::Matmul& op, const Tensor& workspace, Operands operands) {
+  amx_bytes(op) && amx_ ? amx_->run(op, workspace) : multiply_with_vectors(op, workspace, operands);
 }
 
 std::optional<int64_t> MatmulEngine::amx_bytes(const ops::Matmul& op) {

@@ -1,6 +1,5 @@
-// The gradient norm and the AdamW update. Each thread takes a range of chunks. Each chunk leaves a partial result, and
-// these are combined in order, so the number of threads changes no bits.
-#include <array>
+// The gradient norm, Muon's momentum and the update. Each thread takes a range of chunks. Each chunk leaves a partial
+// result, and these are combined in order, so the number of threads changes no bits.
 #include <numeric>
 
 #include "core/ops/scalar_math.h"
@@ -46,7 +45,7 @@ LOCKSTEP_ELEMENT double power_sum(float* values, int64_t count, float unit, doub
 void gradient_norm(const ops::GradientNorm& op, const Tensor& /*workspace*/) {
   auto* parts = op.chunks.data<ops::NormPart>();
   for_each_chunk(op.segments, [&](int64_t index, ops::Chunk chunk) HWY_ATTR {
-    const int64_t count = chunk.counts ? chunk.elements.size() : 0;
+    const int64_t count = chunk.in_the_norm().size();
     const Row gradients = chunk_of(op.gradients, chunk);
     float* values = op.gradients.data<float>() + chunk.elements.begin;
     Real largest;
@@ -70,34 +69,77 @@ void gradient_norm(const ops::GradientNorm& op, const Tensor& /*workspace*/) {
   *op.part.data<ops::NormPart>() = whole;
 }
 
-void adamw_update(const ops::AdamW& op, const Tensor& workspace) {
+/// A chunk's values in one fp32 buffer. Reading them prefetches later ones.
+class Stream {
+ public:
+  LOCKSTEP_ELEMENT Stream(const Tensor& buffer, int64_t first) : data_(buffer.data<float>() + first) {}
+
+  LOCKSTEP_ELEMENT Real operator[](Lanes at) const {
+    __builtin_prefetch(data_ + at.first + kFloatsAhead, 0, 2);
+    return Row(data_)[at];
+  }
+  LOCKSTEP_ELEMENT void set(Lanes at, Real value) const { Row(data_).set(at, value); }
+
+ private:
+  float* data_;
+};
+
+void muon_momentum(const ops::MuonMomentum& op, const Tensor& /*workspace*/) {
   const ops::ClipResult clip = *op.clip.data<ops::ClipResult>();
   const bool updates = !op.skip && ops::is_usable_norm(clip.norm);
-  auto* sums = workspace.data<double>();
-  for_each_chunk(op.segments, [&](int64_t index, ops::Chunk chunk) HWY_ATTR {
-    const Row weights = chunk_of(op.weights, chunk);
-    const Row gradients = chunk_of(op.gradients, chunk);
-    const Row mean = chunk_of(op.mean, chunk);
-    const Row variance = chunk_of(op.variance, chunk);
-    const Row working(op.working);
-    const auto start_of = [&](const Tensor& flat) { return flat.data<float>() + chunk.elements.begin; };
-    const std::array streams = {start_of(op.weights), start_of(op.gradients), start_of(op.mean), start_of(op.variance)};
-    const ops::AdamCoefficients coefficients = op.coefficients;
-    const float decay_factor = chunk.decays ? coefficients.decay_factor : 1.0F;
+  for_each_chunk(op.segments, [&](int64_t /*index*/, ops::Chunk chunk) HWY_ATTR {
+    if (chunk.rule.method != ops::UpdateMethod::muon) return;
+    const Stream gradients(op.gradients, chunk.elements.begin);
+    const Stream means(op.mean, chunk.mean_offset);
     const auto factor = static_cast<float>(clip.factor);
-    const double squares = long_sum(chunk.elements.size(), [&](Lanes at) HWY_ATTR {
-      for (const float* stream : streams) __builtin_prefetch(stream + at.first + kFloatsAhead, 0, 2);
-      AdamElement element{weights[at], mean[at], variance[at]};
-      if (updates) {
-        element = adamw(element, gradients[at] * factor, decay_factor, coefficients);
-        weights.set(at, element.weight);
-        mean.set(at, element.mean);
-        variance.set(at, element.variance);
-        if (working) working.set(at + chunk.elements.begin, element.weight);
+    for_each_vector(chunk.elements.size(), [&](Lanes at) HWY_ATTR {
+      if (!updates) return gradients.set(at, Real());
+      const Real gradient = gradients[at] * factor;
+      const Real mean = running_mean(means[at], gradient, op.one_minus_momentum);
+      means.set(at, mean);
+      gradients.set(at, muon_direction(mean, gradient, op.one_minus_momentum, op.nesterov));
+    });
+  });
+}
+
+/// Updates one chunk by `method`, and returns the sum of its squared weights.
+LOCKSTEP_ELEMENT double update_chunk(const ops::UpdateWeights& op, const ops::Chunk& chunk, ops::UpdateMethod method) {
+  const Stream weights(op.weights, chunk.elements.begin);
+  const Stream gradients(op.gradients, chunk.elements.begin);
+  const Row working(op.working);
+  const ops::StepSizes sizes = ops::step_sizes(chunk.rule, op.lr, op.adam);
+  const auto sweep = [&](const auto& new_weight) HWY_ATTR {
+    return long_sum(chunk.elements.size(), [&](Lanes at) HWY_ATTR {
+      const Real weight = new_weight(at);
+      if (method != ops::UpdateMethod::frozen) {
+        weights.set(at, weight);
+        if (working) working.set(at + chunk.elements.begin, weight);
       }
       gradients.set(at, Real());
-      return element.weight * element.weight;
+      return weight * weight;
     });
+  };
+  if (method == ops::UpdateMethod::frozen) return sweep([&](Lanes at) HWY_ATTR { return weights[at]; });
+  if (method == ops::UpdateMethod::muon)
+    return sweep([&](Lanes at) HWY_ATTR { return muon_step(weights[at], gradients[at], sizes); });
+
+  const Stream mean(op.mean, chunk.mean_offset);
+  const Stream variance(op.variance, chunk.variance_offset);
+  const ops::AdamCoefficients coefficients = op.adam;
+  const auto factor = static_cast<float>(op.clip.data<ops::ClipResult>()->factor);
+  return sweep([&](Lanes at) HWY_ATTR {
+    const AdamElement next = adamw({weights[at], mean[at], variance[at]}, gradients[at] * factor, sizes, coefficients);
+    mean.set(at, next.mean);
+    variance.set(at, next.variance);
+    return next.weight;
+  });
+}
+
+void update_weights(const ops::UpdateWeights& op, const Tensor& workspace) {
+  const bool updates = !op.skip && ops::is_usable_norm(op.clip.data<ops::ClipResult>()->norm);
+  auto* sums = workspace.data<double>();
+  for_each_chunk(op.segments, [&](int64_t index, ops::Chunk chunk) HWY_ATTR {
+    const double squares = update_chunk(op, chunk, updates ? chunk.rule.method : ops::UpdateMethod::frozen);
     sums[index] = chunk.counts ? squares : 0.0;
   });
   *op.sum_squares.data<double>() = std::accumulate(sums, sums + op.segments.chunks, 0.0);
@@ -110,14 +152,15 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::cpu {
 
 LOCKSTEP_DISPATCH(ops::GradientNorm, gradient_norm)
-LOCKSTEP_DISPATCH(ops::AdamW, adamw_update)
+LOCKSTEP_DISPATCH(ops::MuonMomentum, muon_momentum)
+LOCKSTEP_DISPATCH(ops::UpdateWeights, update_weights)
 
 void run(const ops::ClipFactor& op, const Tensor& /*workspace*/) {
   *op.result.data<ops::ClipResult>() =
       ops::clip_result(op.parts.data<ops::NormPart>(), op.parts.rows(), op.p, op.max_norm, op.loss_scale);
 }
 
-int64_t workspace_bytes(const ops::AdamW& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
+int64_t workspace_bytes(const ops::UpdateWeights& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
 
 }  // namespace lockstep::cpu
 #endif

@@ -5,36 +5,40 @@
 
 #include "core/system/stopwatch.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/cpu/peak.cpp"
 #include <hwy/foreach_target.h>
 
-#include "core/cpu/simd-inl.h"
+#include "core/cpu/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-/// Twelve independent chains hide the latency of every multiply-add unit in use today. Returns the FLOPs done.
-double spin_fp32(int64_t rounds) {
-  constexpr int kChains = 12;
+/// So many independent chains hide the latency of every multiply-add unit in use today. Returns the FLOPs done.
+template <Terms kTerms>
+HWY_NOINLINE double spin_with(int64_t rounds) {
+  constexpr int kChains = kHas32Registers ? 24 : 12;
   volatile float opaque = 0.5F;  // the compiler must neither know the inputs nor drop the result
   const Real half = static_cast<float>(opaque);
   Real sums[kChains];
-#pragma GCC unroll 12
+#pragma GCC unroll 24
   for (Real& sum : sums) sum = static_cast<float>(opaque);
   for (int64_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 12
-    for (Real& sum : sums) sum = mul_add(sum, half, half);
+#pragma GCC unroll 24
+    for (Real& sum : sums)
+      sum = kTerms == Terms::floats ? mul_add(sum, half, half) : add_terms<kTerms>(half, half, sum);
   }
   Real total;
-#pragma GCC unroll 12
+#pragma GCC unroll 24
   for (const Real& sum : sums) total += sum;
   opaque = sum_lanes(total);
-  return static_cast<double>(rounds * kChains * kLanes * 2);
+  return static_cast<double>(rounds * kChains * kLanes * 2 * values_in_a_word(kTerms));
+}
+
+double spin(Terms terms, int64_t rounds) {
+  double flops = 0;
+  with_any_terms(terms, [&](auto kind) HWY_ATTR { flops = spin_with<kind>(rounds); });
+  return flops;
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
@@ -48,7 +52,7 @@ namespace {
 /// Measures the FLOP/s of `spin` on all threads. On a busy machine no window of milliseconds is undisturbed, but many
 /// slices of microseconds are, and a disturbance can only slow a slice down. So the fastest slice of any thread is one
 /// core's rate, whatever else is running.
-double measure(double (*spin)(int64_t rounds)) {
+double measure(FunctionRef<double(int64_t rounds)> spin) {
   constexpr double kWarmUpSeconds = 0.02;  // for the clock to settle at its rate with all threads at work
   constexpr double kSeconds = 0.1;
   constexpr int64_t kRoundsInASlice = 2000;
@@ -68,44 +72,16 @@ double measure(double (*spin)(int64_t rounds)) {
   return std::ranges::max(fastest) * static_cast<double>(fastest.size());
 }
 
-#ifdef __x86_64__
-/// spin_fp32 for bf16. It uses intrinsics, because Highway 1.0 has no bf16 dot product.
-__attribute__((target("avx512f,avx512bf16"))) double spin_bf16(int64_t rounds) {
-  constexpr int kChains = 24;
-  volatile float opaque = 0.5F;
-  const __m512 wide = _mm512_set1_ps(opaque);
-  const __m512bh pairs = _mm512_cvtne2ps_pbh(wide, wide);
-  __m512 sums[kChains];
-#pragma GCC unroll 24
-  for (__m512& sum : sums) sum = _mm512_set1_ps(opaque);
-  for (int64_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 24
-    for (__m512& sum : sums) sum = _mm512_dpbf16_ps(sum, pairs, pairs);
-  }
-#pragma GCC unroll 24
-  for (const __m512& sum : sums) opaque = _mm512_cvtss_f32(sum);
-  return static_cast<double>(rounds * kChains * 32 * 2);
-}
-#endif
-
 }  // namespace
 
-HWY_EXPORT(spin_fp32);
+HWY_EXPORT(spin);
 
-double measure_fp32_peak() {
-  return measure([](int64_t rounds) { return HWY_DYNAMIC_DISPATCH(spin_fp32)(rounds); });
-}
-
-double measure_bf16_peak() {
-#ifdef __x86_64__
-  return measure(spin_bf16);
-#else
-  return measure_fp32_peak();
-#endif
+double measure_peak(Terms terms) {
+  return measure([terms](int64_t rounds) { return HWY_DYNAMIC_DISPATCH(spin)(terms, rounds); });
 }
 
 // In a cycle, a core's tile unit does 512 multiply-adds in bf16, and its two AVX-512 units do 32 in fp32.
-double measure_amx_peak() { return 16 * measure_fp32_peak(); }
+double measure_amx_peak() { return 16 * measure_peak(Terms::floats); }
 
 }  // namespace lockstep::cpu
 #endif

@@ -33,34 +33,60 @@ LOCKSTEP_ELEMENT Real rounded_pair_of(Real first, Real second) {
   return pair_of(from_bits(hn::Add(bits_of(first), half)), from_bits(hn::Add(bits_of(second), half)));
 }
 
-/// sum + a × b in each lane; for bf16 pairs, sum + the dot product of the two pairs.
+/// sum + a × b in each lane; for pairs, sum + the dot product of the two pairs. For int16 the sum's bits are an int32.
 ///
 /// It is in assembly on x86: left to itself, GCC reorders a kernel's multiply-adds until its sums no longer fit the
 /// registers. And Highway 1.0 has no dot product of bf16.
 template <Terms kTerms>
 LOCKSTEP_ELEMENT Real add_terms(Real a, Real b, Real sum) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  auto total = sum.raw.raw;
+  [[maybe_unused]] auto total = sum.raw.raw;
   if constexpr (kTerms == Terms::floats) {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a.raw.raw), "v"(b.raw.raw));
-    return hn::Vec<FloatTag>{total};
   } else if constexpr (kTerms == Terms::pairs) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(a.raw.raw), "v"(b.raw.raw));
-    return hn::Vec<FloatTag>{total};
+  } else if constexpr (kTerms == Terms::int16) {
+    decltype(total) products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(total), "=&v"(products)
+                 : "v"(a.raw.raw), "v"(b.raw.raw));
+  } else if constexpr (kTerms == Terms::int16_vnni && HWY_TARGET == HWY_AVX3) {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(total) : "v"(a.raw.raw), "v"(b.raw.raw));
+  } else if constexpr (kTerms == Terms::int16_vnni) {
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(total) : "x"(a.raw.raw), "x"(b.raw.raw));
+  }
+  if constexpr (kTerms != Terms::emulated_pairs) return hn::Vec<FloatTag>{total};
+#elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+  if constexpr (kTerms == Terms::pairs) {
+    auto total = sum.raw.raw;
+    asm(".arch armv8.2-a+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(total) : "w"(a.raw.raw), "w"(b.raw.raw));
+    return hn::Vec<FloatTag>(total);
   }
 #endif
   if constexpr (kTerms == Terms::floats) return mul_add(a, b, sum);
   return mul_add(first_of(a), first_of(b), mul_add(second_of(a), second_of(b), sum));
 }
 
-/// Calls `body` with a `std::integral_constant` of the terms.
+/// Calls `body` with a `std::integral_constant` of the terms, which must not be int16.
 template <class Body>
 LOCKSTEP_ELEMENT void with_terms(Terms terms, const Body& body) {
   if (terms == Terms::floats) return body(std::integral_constant<Terms, Terms::floats>());
-  if constexpr (HWY_TARGET == HWY_AVX3) {
+  if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON) {
     if (terms == Terms::pairs) return body(std::integral_constant<Terms, Terms::pairs>());
   }
   body(std::integral_constant<Terms, Terms::emulated_pairs>());
+}
+
+/// The same for all terms.
+template <class Body>
+LOCKSTEP_ELEMENT void with_any_terms(Terms terms, const Body& body) {
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    if (terms == Terms::int16) return body(std::integral_constant<Terms, Terms::int16>());
+  }
+  if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+    if (terms == Terms::int16_vnni) return body(std::integral_constant<Terms, Terms::int16_vnni>());
+  }
+  with_terms(terms, body);
 }
 
 /// Transposes, in place, the square matrix that has these vectors as its rows. Each round moves one bit of an element's

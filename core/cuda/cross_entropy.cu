@@ -18,6 +18,12 @@ struct Shard {
       : logits(shard.logits), labels(shard.labels.data<int32_t>()), vocabulary(shard.vocabulary) {}
 };
 
+/// CrossEntropy's `scale` and `z_weight`.
+struct LossWeights {
+  float scale = 0;
+  float z = 0;
+};
+
 /// A long row gets a large block. Few rows are then in flight at once, so they can stay in L2 between their two passes.
 LaunchShape block_for_each_row(const Tensor& logits) {
   constexpr int64_t kPacksOfAThread = 4;
@@ -58,8 +64,10 @@ __device__ inline ops::LogitSummary summarize_row(const Shard& shard, int64_t to
 }
 
 /// Replaces a row's logits by their gradients, starting from its end, which summarize_row has read last.
-__device__ inline void write_gradients(const Shard& shard, int64_t token, ops::LogitSummary whole, float scale) {
-  const float weight = scale / whole.sum_exp;
+__device__ inline void write_gradients(const Shard& shard, int64_t token, ops::LogitSummary whole,
+                                       LossWeights weights) {
+  const float scale = weights.scale;
+  const float weight = ops::softmax_weight(whole, scale, weights.z);
   const int64_t live = shard.labels[token] >= 0 ? shard.vocabulary.size() : 0;
   const int64_t target = shard.labels[token] - shard.vocabulary.begin;
   for (int64_t pack = shard.logits.packs() - 1 - threadIdx.x; pack >= 0; pack -= blockDim.x) {
@@ -76,20 +84,22 @@ __device__ inline void write_gradients(const Shard& shard, int64_t token, ops::L
 
 /// Writes each token's statistics and, with `gradient`, its gradients. That needs the shard to be the whole vocabulary.
 __global__ void __launch_bounds__(kMostRowThreads)
-    logit_stats(Shard shard, ops::LogitSummary* stats, bool gradient, float scale) {
+    logit_stats(Shard shard, ops::LogitSummary* stats, bool gradient, LossWeights weights) {
   const ops::LogitSummary summary = summarize_row(shard, blockIdx.x);
   if (threadIdx.x == 0) stats[blockIdx.x] = summary;
-  if (gradient) write_gradients(shard, blockIdx.x, summary, scale);
+  if (gradient) write_gradients(shard, blockIdx.x, summary, weights);
 }
 
-/// Writes the tokens' losses and adds them to `loss_sum`, where each is given. It runs as a single block, so the order
-/// of the sum is fixed.
+/// Writes the tokens' losses, or their z-losses, and adds them to `loss_sum`, where each is given. It runs as a single
+/// block, so the order of the sum is fixed.
+template <bool kIsZLoss>
 __global__ void add_losses(Shard shard, const ops::LogitSummary* stats, int64_t shards, double* loss_sum,
                            float* losses) {
   const int64_t tokens = shard.logits.rows();
   double sum = 0;
   for (int64_t token = threadIdx.x; token < tokens; token += kBlock) {
-    const float loss = shard.labels[token] >= 0 ? ops::token_loss(ops::join_shards(stats, shards, tokens, token)) : 0;
+    const ops::LogitSummary whole = ops::join_shards(stats, shards, tokens, token);
+    const float loss = shard.labels[token] < 0 ? 0 : kIsZLoss ? ops::token_z_loss(whole) : ops::token_loss(whole);
     if (losses != nullptr) losses[token] = loss;
     sum += loss;
   }
@@ -98,15 +108,15 @@ __global__ void add_losses(Shard shard, const ops::LogitSummary* stats, int64_t 
 }
 
 __global__ void __launch_bounds__(kMostRowThreads)
-    logit_gradients(Shard shard, const ops::LogitSummary* stats, int64_t shards, float scale) {
-  write_gradients(shard, blockIdx.x, ops::join_shards(stats, shards, shard.logits.rows(), blockIdx.x), scale);
+    logit_gradients(Shard shard, const ops::LogitSummary* stats, int64_t shards, LossWeights weights) {
+  write_gradients(shard, blockIdx.x, ops::join_shards(stats, shards, shard.logits.rows(), blockIdx.x), weights);
 }
 
 }  // namespace
 
 void run(const ops::LogitStats& op, const Queue& queue) {
   launch(logit_stats, block_for_each_row(op.shard.logits), queue.stream, Shard(op.shard),
-         op.stats.data<ops::LogitSummary>(), false, 0.0F);
+         op.stats.data<ops::LogitSummary>(), false, LossWeights());
 }
 
 void run(const ops::CrossEntropy& op, const Queue& queue) {
@@ -114,13 +124,17 @@ void run(const ops::CrossEntropy& op, const Queue& queue) {
   const LaunchShape rows = block_for_each_row(op.shard.logits);
   const int64_t shards = op.stats.rows() / op.shard.logits.rows();
   auto* stats = op.stats.data<ops::LogitSummary>();
+  const LossWeights weights{op.scale, op.z_weight};
   if (op.computes_stats) {
-    launch(logit_stats, rows, queue.stream, shard, stats, op.gradient, op.scale);
+    launch(logit_stats, rows, queue.stream, shard, stats, op.gradient, weights);
   } else if (op.gradient) {
-    launch(logit_gradients, rows, queue.stream, shard, stats, shards, op.scale);
+    launch(logit_gradients, rows, queue.stream, shard, stats, shards, weights);
   }
-  launch(add_losses, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>(),
+  launch(add_losses<false>, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>(),
          op.losses.data<float>());
+  if (!op.z_sum && !op.z_losses) return;
+  launch(add_losses<true>, reducing_blocks(1), queue.stream, shard, stats, shards, op.z_sum.data<double>(),
+         op.z_losses.data<float>());
 }
 
 }  // namespace lockstep::cuda

@@ -127,6 +127,7 @@ class CudaBackend : public StreamBackend {
       }
       return is_ordered(*matmul) ? 0 : kGpuMatmulWorkspaceBytes;
     }
+    if (std::holds_alternative<ops::BatchedMatmul>(op)) return is_bitwise() ? 0 : kGpuMatmulWorkspaceBytes;
     return std::visit([](const auto& alternative) { return cuda::workspace_bytes(alternative); }, op);
   }
 
@@ -184,6 +185,10 @@ class CudaBackend : public StreamBackend {
   }
   void execute(const ops::Matmul& op, const Queue& queue) {
     is_ordered(op) ? run_ordered(op, queue) : matmul_.run(op, queue);
+  }
+  void execute(const ops::BatchedMatmul& op, const Queue& queue) {
+    if (!is_bitwise()) return matmul_.run(op, queue);
+    for (int64_t index = 0; index < op.count; ++index) run_ordered(op.item(index), queue);
   }
   bool is_ordered(const ops::Matmul& op) const { return is_bitwise() || op.fixed_point; }
   void execute(const auto& op, const Queue& queue) { cuda::run(op, queue); }

@@ -21,8 +21,8 @@ struct Launch {
 /// graph.
 ///
 /// A sequence recurs if its ops are equal, addresses and scalars included, so a replay is exactly what launching them
-/// would be. The memory pool repeats its addresses, so most of a step recurs. Dropout and AdamW, whose scalars change,
-/// never do.
+/// would be. The memory pool repeats its addresses, so most of a step recurs. Dropout and the update, whose scalars
+/// change, never do.
 class CudaGraphCache {
  public:
   using Issue = std::function<void(const Launch&)>;

@@ -1,4 +1,5 @@
-// The GPU's kernels for each op but Matmul (see core/cuda/matmul.h), and the workspace of those that need one.
+// The GPU's kernels for each op but Matmul and BatchedMatmul (see core/cuda/matmul.h), and the workspace of those that
+// need one.
 #pragma once
 
 #include "core/cuda/runtime.h"
@@ -35,7 +36,10 @@ void run(const ops::LogitStats& op, const Queue& queue);
 void run(const ops::CrossEntropy& op, const Queue& queue);
 void run(const ops::GradientNorm& op, const Queue& queue);
 void run(const ops::ClipFactor& op, const Queue& queue);
-void run(const ops::AdamW& op, const Queue& queue);
+void run(const ops::UpdateWeights& op, const Queue& queue);
+void run(const ops::MuonMomentum& op, const Queue& queue);
+void run(const ops::NormalizeRows& op, const Queue& queue);
+void run(const ops::Symmetrize& op, const Queue& queue);
 void run(const ops::AddRows& op, const Queue& queue);
 void run(const ops::AddIntegers& op, const Queue& queue);
 void run(const ops::FromFixedPoint& op, const Queue& queue);
@@ -66,7 +70,8 @@ int64_t workspace_bytes(const ops::NormBackward& op);
 int64_t workspace_bytes(const ops::ActivationBackward& op);
 int64_t workspace_bytes(const ops::AttentionBackward& op);
 int64_t workspace_bytes(const ops::DecodeAttention& op);
-int64_t workspace_bytes(const ops::AdamW& op);
+int64_t workspace_bytes(const ops::UpdateWeights& op);
+int64_t workspace_bytes(const ops::NormalizeRows& op);
 
 /// The shared memory that a block of the portable attention needs. It grows with the head size.
 int64_t attention_shared_bytes(const ops::Attention& op);

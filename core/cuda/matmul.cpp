@@ -43,10 +43,24 @@ cudaDataType type_of(const Tensor& tensor) {
   }
 }
 
-Layout layout_of(const Tensor& tensor) {
-  cublasLtMatrixLayout_t layout = nullptr;
-  check_blas(cublasLtMatrixLayoutCreate(&layout, type_of(tensor), tensor.cols(), tensor.rows(), tensor.stride()));
-  return Layout(layout);
+/// A strided batch: how many GEMMs there are, and how many elements apart their operands start.
+struct GemmBatch {
+  int32_t count = 1;
+  int64_t a_step = 0;
+  int64_t b_step = 0;
+  int64_t out_step = 0;
+  auto operator<=>(const GemmBatch&) const = default;
+};
+
+Layout layout_of(const Tensor& tensor, int32_t count, int64_t step) {
+  cublasLtMatrixLayout_t handle = nullptr;
+  check_blas(cublasLtMatrixLayoutCreate(&handle, type_of(tensor), tensor.cols(), tensor.rows(), tensor.stride()));
+  Layout layout(handle);
+  if (count == 1) return layout;
+  check_blas(cublasLtMatrixLayoutSetAttribute(handle, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof(count)));
+  check_blas(
+      cublasLtMatrixLayoutSetAttribute(handle, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &step, sizeof(step)));
+  return layout;
 }
 
 template <class T>
@@ -108,8 +122,11 @@ struct Plan {
   Layout out;
   cublasLtMatmulAlgo_t algorithm{};
 
-  Plan(cublasLtHandle_t library, const ops::Matmul& op, int place)
-      : description(description_of(op)), a(layout_of(op.a)), b(layout_of(op.b)), out(layout_of(op.out)) {
+  Plan(cublasLtHandle_t library, const ops::Matmul& op, const GemmBatch& batch, int place)
+      : description(description_of(op)),
+        a(layout_of(op.a, batch.count, batch.a_step)),
+        b(layout_of(op.b, batch.count, batch.b_step)),
+        out(layout_of(op.out, batch.count, batch.out_step)) {
     std::vector<cublasLtMatmulHeuristicResult_t> ranking(place + 1);
     int found = 0;
     const cublasStatus_t status =
@@ -129,13 +146,14 @@ Operand key_of(const Tensor& tensor) {
 }
 
 /// All that a plan depends on.
-using PlanKey = std::tuple<std::array<Operand, 5>, bool, bool, bool, ops::Epilogue>;
-PlanKey key_of(const ops::Matmul& op) {
+using PlanKey = std::tuple<std::array<Operand, 5>, bool, bool, bool, ops::Epilogue, GemmBatch>;
+PlanKey key_of(const ops::Matmul& op, const GemmBatch& batch) {
   return {{key_of(op.a), key_of(op.b), key_of(op.bias), key_of(op.out), key_of(op.gelu_input)},
           op.transpose_a,
           op.transpose_b,
           op.fast_accumulation,
-          op.epilogue};
+          op.epilogue,
+          batch};
 }
 
 }  // namespace
@@ -144,6 +162,9 @@ struct MatmulEngine::State {
   int algorithm = 0;
   Owned<cublasLtHandle_t, cublasLtDestroy> library;
   std::map<PlanKey, Plan> plans;
+
+  /// `op` is the first GEMM of the batch.
+  void multiply(const ops::Matmul& op, const GemmBatch& batch, const Queue& queue);
 };
 
 std::string MatmulEngine::library_version() {
@@ -160,15 +181,22 @@ MatmulEngine::MatmulEngine(int algorithm) : state_(std::make_unique<State>()) {
 
 MatmulEngine::~MatmulEngine() = default;
 
-void MatmulEngine::run(const ops::Matmul& op, const Queue& queue) {
-  const Plan& plan = state_->plans.try_emplace(key_of(op), state_->library.get(), op, state_->algorithm).first->second;
+void MatmulEngine::run(const ops::Matmul& op, const Queue& queue) { state_->multiply(op, {}, queue); }
+
+void MatmulEngine::run(const ops::BatchedMatmul& op, const Queue& queue) {
+  // A step is whole rows, so every GEMM's operands are aligned as the first's are.
+  const auto step_of = [&](const Tensor& stack) { return stack.rows() / op.count * stack.stride(); };
+  state_->multiply(op.item(0), {static_cast<int32_t>(op.count), step_of(op.a), step_of(op.b), step_of(op.out)}, queue);
+}
+
+void MatmulEngine::State::multiply(const ops::Matmul& op, const GemmBatch& batch, const Queue& queue) {
+  const Plan& plan = plans.try_emplace(key_of(op, batch), library.get(), op, batch, algorithm).first->second;
   set_addresses(plan.description, op);
   const float alpha = 1;
   const float beta = op.accumulate ? 1 : 0;
-  check_blas(cublasLtMatmul(state_->library.get(), plan.description.get(), &alpha, op.b.data(), plan.b.get(),
-                            op.a.data(), plan.a.get(), &beta, op.out.data(), plan.out.get(), op.out.data(),
-                            plan.out.get(), &plan.algorithm, queue.workspace.data(), queue.workspace.bytes(),
-                            queue.stream));
+  check_blas(cublasLtMatmul(library.get(), plan.description.get(), &alpha, op.b.data(), plan.b.get(), op.a.data(),
+                            plan.a.get(), &beta, op.out.data(), plan.out.get(), op.out.data(), plan.out.get(),
+                            &plan.algorithm, queue.workspace.data(), queue.workspace.bytes(), queue.stream));
 }
 
 }  // namespace lockstep::cuda

@@ -17,6 +17,7 @@ class MatmulEngine {
   ~MatmulEngine();
 
   void run(const ops::Matmul& op, const Queue& queue);
+  void run(const ops::BatchedMatmul& op, const Queue& queue);
 
  private:
   struct State;

@@ -1,4 +1,5 @@
-// The gradient norm and the AdamW update: a block for each chunk, then a single block to combine their results.
+// The gradient norm, Muon's momentum and the update: a block for each chunk, then a single block to combine their
+// results.
 #include "core/cuda/device.cuh"
 #include "core/ops/scalar_math.h"
 
@@ -15,7 +16,7 @@ struct Segments {
 
 __global__ void chunk_norms(Rows gradients, Segments segments, double power, ops::NormPart* parts) {
   const ops::Chunk chunk = segments.own_chunk();
-  const Range elements = chunk.counts ? chunk.elements : Range();
+  const Range elements = chunk.in_the_norm();
   float max = 0;
   float zeros = 0;
   for_each_pack(elements, threadIdx.x, kBlock, [&](Lanes at) {
@@ -53,7 +54,26 @@ __global__ void clip_factor(const ops::NormPart* parts, int64_t count, double p,
   *result = ops::clip_result(parts, count, p, max_norm, loss_scale);
 }
 
-struct AdamState {
+__global__ void muon_momentum(float* gradients, float* means, Segments segments, const ops::ClipResult* clip,
+                              float one_minus_momentum, bool nesterov, bool skip) {
+  const ops::Chunk chunk = segments.own_chunk();
+  if (chunk.rule.method != ops::UpdateMethod::muon) return;
+  const bool updates = !skip && ops::is_usable_norm(clip->norm);
+  const auto factor = static_cast<float>(clip->factor);
+  for_each_pack({0, chunk.elements.size()}, threadIdx.x, kBlock, [&](Lanes at) {
+    float* own_gradients = gradients + chunk.elements.begin + at.first;
+    float* own_means = means + chunk.mean_offset + at.first;
+    if (!updates) return Rows::store(Pack{}, own_gradients, at.count);
+    const Pack raw = Rows::load(own_gradients, at.count);
+    const Pack old = Rows::load(own_means, at.count);
+    const Pack mean = Pack::of([&](int i) { return running_mean(old[i], raw[i] * factor, one_minus_momentum); });
+    Rows::store(mean, own_means, at.count);
+    Rows::store(Pack::of([&](int i) { return muon_direction(mean[i], raw[i] * factor, one_minus_momentum, nesterov); }),
+                own_gradients, at.count);
+  });
+}
+
+struct UpdateState {
   float* weights;
   float* gradients;
   float* mean;
@@ -62,30 +82,36 @@ struct AdamState {
 };
 
 template <class Working>
-__global__ void adamw_update(AdamState state, Segments segments, const ops::ClipResult* clip,
-                             ops::AdamCoefficients coefficients, bool skip, double* sums) {
+__global__ void update_weights(UpdateState state, Segments segments, const ops::ClipResult* clip, double lr,
+                               ops::AdamCoefficients coefficients, bool skip, double* sums) {
   const ops::Chunk chunk = segments.own_chunk();
-  const bool updates = !skip && ops::is_usable_norm(clip->norm);
+  const ops::UpdateMethod method =
+      !skip && ops::is_usable_norm(clip->norm) ? chunk.rule.method : ops::UpdateMethod::frozen;
   const auto factor = static_cast<float>(clip->factor);
-  const float decay_factor = chunk.decays ? coefficients.decay_factor : 1.0F;
+  const ops::StepSizes sizes = ops::step_sizes(chunk.rule, lr, coefficients);
   float squares = 0;
   for_each_pack(chunk.elements, threadIdx.x, kBlock, [&](Lanes at) {
     Pack weights = Rows::load(state.weights + at.first, at.count);
-    if (updates) {
-      const Pack gradients = Rows::load(state.gradients + at.first, at.count);
-      Pack mean = Rows::load(state.mean + at.first, at.count);
-      Pack variance = Rows::load(state.variance + at.first, at.count);
+    const Pack gradients = Rows::load(state.gradients + at.first, at.count);
+    if (method == ops::UpdateMethod::adamw) {
+      float* means = state.mean + chunk.mean_offset + (at.first - chunk.elements.begin);
+      float* variances = state.variance + chunk.variance_offset + (at.first - chunk.elements.begin);
+      Pack mean = Rows::load(means, at.count);
+      Pack variance = Rows::load(variances, at.count);
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
-        const AdamElement next =
-            adamw({weights[i], mean[i], variance[i]}, gradients[i] * factor, decay_factor, coefficients);
+        const AdamElement next = adamw({weights[i], mean[i], variance[i]}, gradients[i] * factor, sizes, coefficients);
         weights.values[i] = next.weight;
         mean.values[i] = next.mean;
         variance.values[i] = next.variance;
       }
+      Rows::store(mean, means, at.count);
+      Rows::store(variance, variances, at.count);
+    } else if (method == ops::UpdateMethod::muon) {
+      weights = Pack::of([&](int i) { return muon_step(weights[i], gradients[i], sizes); });
+    }
+    if (method != ops::UpdateMethod::frozen) {
       Rows::store(weights, state.weights + at.first, at.count);
-      Rows::store(mean, state.mean + at.first, at.count);
-      Rows::store(variance, state.variance + at.first, at.count);
       if (state.working != nullptr) Rows::store(weights, static_cast<Working*>(state.working) + at.first, at.count);
     }
     Rows::store(Pack{}, state.gradients + at.first, at.count);
@@ -116,16 +142,21 @@ void run(const ops::ClipFactor& op, const Queue& queue) {
          op.loss_scale, op.result.data<ops::ClipResult>());
 }
 
-void run(const ops::AdamW& op, const Queue& queue) {
+void run(const ops::MuonMomentum& op, const Queue& queue) {
+  launch(muon_momentum, {op.segments.chunks, kBlock}, queue.stream, op.gradients.data<float>(), op.mean.data<float>(),
+         Segments(op.segments), op.clip.data<ops::ClipResult>(), op.one_minus_momentum, op.nesterov, op.skip);
+}
+
+void run(const ops::UpdateWeights& op, const Queue& queue) {
   auto* sums = queue.workspace.data<double>();
-  const AdamState state{op.weights.data<float>(), op.gradients.data<float>(), op.mean.data<float>(),
-                        op.variance.data<float>(), op.working.data()};
-  const auto update = op.working.dtype() == DType::fp16 ? adamw_update<__half> : adamw_update<__nv_bfloat16>;
+  const UpdateState state{op.weights.data<float>(), op.gradients.data<float>(), op.mean.data<float>(),
+                          op.variance.data<float>(), op.working.data()};
+  const auto update = op.working.dtype() == DType::fp16 ? update_weights<__half> : update_weights<__nv_bfloat16>;
   launch(update, reducing_blocks(op.segments.chunks), queue.stream, state, Segments(op.segments),
-         op.clip.data<ops::ClipResult>(), op.coefficients, op.skip, sums);
+         op.clip.data<ops::ClipResult>(), op.lr, op.adam, op.skip, sums);
   launch(join_sums, reducing_blocks(1), queue.stream, sums, op.segments.chunks, op.sum_squares.data<double>());
 }
 
-int64_t workspace_bytes(const ops::AdamW& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
+int64_t workspace_bytes(const ops::UpdateWeights& op) { return op.segments.chunks * int64_t{sizeof(double)}; }
 
 }  // namespace lockstep::cuda

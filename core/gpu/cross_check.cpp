@@ -127,8 +127,8 @@ double relative_error(const Comparison& own, std::span<const Comparison> all) {
 }
 
 bool belongs_to_the_optimizer(const Op& op) {
-  return std::holds_alternative<ops::AdamW>(op) || std::holds_alternative<ops::GradientNorm>(op) ||
-         std::holds_alternative<ops::ClipFactor>(op);
+  return std::holds_alternative<ops::UpdateWeights>(op) || std::holds_alternative<ops::MuonMomentum>(op) ||
+         std::holds_alternative<ops::GradientNorm>(op) || std::holds_alternative<ops::ClipFactor>(op);
 }
 
 /// Runs the op on copies of its operands, and returns the memory as the device left it.

@@ -126,12 +126,27 @@ struct AdamElement {
 /// subnormal range, in which some processors are a hundred times slower.
 LOCKSTEP_ELEMENT Real zero_if_tiny(Real moment) { return if_less(abs_of(moment), 0x1p-110F, 0.0F, moment); }
 
-/// One AdamW step for one weight. `gradient` is already unscaled and clipped. `decay_factor` is 1 − lr × weight decay,
-/// or 1 for a weight that does not decay.
-LOCKSTEP_ELEMENT AdamElement adamw(AdamElement old, Real gradient, float decay_factor, const ops::AdamCoefficients& c) {
-  const Real mean = zero_if_tiny(mul_add(c.one_minus_beta1, gradient - old.mean, old.mean));
+LOCKSTEP_ELEMENT Real running_mean(Real mean, Real value, float one_minus_beta) {
+  return zero_if_tiny(mul_add(one_minus_beta, value - mean, mean));
+}
+
+/// One AdamW step for one weight. `gradient` is already unscaled and clipped.
+LOCKSTEP_ELEMENT AdamElement adamw(AdamElement old, Real gradient, ops::StepSizes sizes,
+                                   const ops::AdamCoefficients& c) {
+  const Real mean = running_mean(old.mean, gradient, c.one_minus_beta1);
   const Real variance =
       zero_if_tiny(mul_add(c.one_minus_beta2, mul_add(gradient, gradient, -old.variance), old.variance));
-  const Real step = c.step_size * mean / mul_add(sqrt_of(variance), c.variance_correction, c.epsilon);
-  return {mul_add(old.weight, decay_factor, -step), mean, variance};
+  const Real step = sizes.step * mean / mul_add(sqrt_of(variance), c.variance_correction, c.epsilon);
+  return {mul_add(old.weight, sizes.decay_factor, -step), mean, variance};
+}
+
+/// What Muon orthogonalises. `mean` already includes this gradient.
+LOCKSTEP_ELEMENT Real muon_direction(Real mean, Real gradient, float one_minus_momentum, bool nesterov) {
+  return nesterov ? mul_add(one_minus_momentum, gradient - mean, mean) : mean;
+}
+
+/// One Muon step for one weight. Adding 0 turns a direction of −0 into +0, as the replicas' all-reduce of the
+/// directions does in some layouts.
+LOCKSTEP_ELEMENT Real muon_step(Real weight, Real direction, ops::StepSizes sizes) {
+  return mul_add(weight, sizes.decay_factor, -(sizes.step * (direction + 0.0F)));
 }

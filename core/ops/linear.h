@@ -50,6 +50,36 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+/// `count` GEMMs of one shape: out[i] = a[i] × b[i]. Each operand has its matrices one below the other. Only the given
+/// rectangle of each result is computed and written, such as a strip of a symmetric one.
+struct BatchedMatmul {
+  static constexpr std::string_view kName = "batched_matmul";
+  int64_t count = 1;
+  Tensor a;    ///< [count × m, k], or [count × k, m] if transposed
+  Tensor b;    ///< [count × k, n], or [count × n, k] if transposed
+  Tensor out;  ///< [count × m, n], overwritten; it may be fp32 where a and b have 16 bits
+  bool transpose_a = false;
+  bool transpose_b = false;
+  Range rows;
+  Range cols;
+
+  /// GEMM number `index`, narrowed to the rectangle.
+  Matmul item(int64_t index) const {
+    const auto own = [&](const Tensor& all) {
+      return all.slice_rows(index * (all.rows() / count), all.rows() / count);
+    };
+    const auto cut = [](const Tensor& matrix, Range part, bool is_of_rows) {
+      return is_of_rows ? matrix.slice_rows(part.begin, part.size()) : matrix.slice_cols(part.begin, part.size());
+    };
+    return {.a = cut(own(a), rows, !transpose_a),
+            .b = cut(own(b), cols, transpose_b),
+            .out = cut(cut(own(out), rows, true), cols, false),
+            .transpose_a = transpose_a,
+            .transpose_b = transpose_b};
+  }
+  bool operator==(const BatchedMatmul&) const = default;
+};
+
 /// out += the sum of in's rows: the gradient of a bias.
 struct SumRows {
   static constexpr std::string_view kName = "sum_rows";

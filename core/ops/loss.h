@@ -35,6 +35,9 @@ struct LogitStats {
 /// The second half of cross entropy: loss_sum += Σ (logsumexp(logits) − the label's logit), over the tokens that have a
 /// label. With `gradient`, the logits are overwritten in place with scale × (softmax − one-hot label), and with 0 in
 /// the padding and for masked tokens.
+///
+/// The z-loss of a token with a label is logsumexp(logits)². The gradient includes that of z_weight × the z-loss, which
+/// multiplies the softmax by 1 + 2 × z_weight × logsumexp(logits).
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
   LogitShard shard;
@@ -44,6 +47,9 @@ struct CrossEntropy {
   float scale = 1;
   bool computes_stats = false;  ///< for a single shard: the op writes `stats` itself, so LogitStats is not run
   Tensor losses;                ///< fp32 [1, T], optional, overwritten: each token's loss, and 0 for a masked one
+  float z_weight = 0;
+  Tensor z_sum;     ///< optional: what `loss_sum` is for the z-loss, without `z_weight`
+  Tensor z_losses;  ///< optional: what `losses` is for the z-loss
   bool operator==(const CrossEntropy&) const = default;
 };
 

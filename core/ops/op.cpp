@@ -64,6 +64,13 @@ class Checker {
     if (op.epilogue != Epilogue::none) epilogue(op);
   }
 
+  void operator()(const BatchedMatmul& op) const {
+    for (const Tensor& stack : {op.a, op.b, op.out})
+      holds(op.count > 0 && stack.rows() % op.count == 0, "each operand must hold `count` matrices");
+    real("a", op.a);
+    (*this)(op.item(0));
+  }
+
   void operator()(const SumRows& op) const {
     real("in", op.in);
     is("out", op.out, DType::fp32, 1, op.in.cols());
@@ -202,6 +209,8 @@ class Checker {
     records<LogitSummary>("stats", op.stats, DType::fp32, round_up(op.stats.rows(), op.shard.logits.rows()));
     if (op.loss_sum || !op.losses) is("loss_sum", op.loss_sum, DType::fp64, 1, 1);
     if (op.losses) is("losses", op.losses, DType::fp32, 1, op.shard.logits.rows());
+    if (op.z_sum) like("z_sum", op.z_sum, op.loss_sum);
+    if (op.z_losses) like("z_losses", op.z_losses, op.losses);
     holds(!op.computes_stats || op.stats.rows() == op.shard.logits.rows(), "computes_stats needs a single shard");
   }
 
@@ -218,15 +227,34 @@ class Checker {
     holds(op.loss_scale > 0, "the loss scale must be positive");
   }
 
-  void operator()(const AdamW& op) const {
+  void operator()(const UpdateWeights& op) const {
     flat_parameters(op.gradients, op.segments);
     like("weights", op.weights, op.gradients);
-    like("mean", op.mean, op.gradients);
-    like("variance", op.variance, op.gradients);
+    is("mean", op.mean, DType::fp32, 1, op.mean.cols());
+    is("variance", op.variance, DType::fp32, 1, op.variance.cols());
     if (op.working)
       like("working", op.working, op.gradients, op.working.dtype() == DType::fp16 ? DType::fp16 : DType::bf16);
     records<ClipResult>("clip", op.clip, DType::fp64, 1);
     is("sum_squares", op.sum_squares, DType::fp64, 1, 1);
+  }
+
+  void operator()(const MuonMomentum& op) const {
+    flat_parameters(op.gradients, op.segments);
+    is("mean", op.mean, DType::fp32, 1, op.mean.cols());
+    records<ClipResult>("clip", op.clip, DType::fp64, 1);
+  }
+
+  void operator()(const NormalizeRows& op) const {
+    real("out", op.out);
+    like("in", op.in, op.out, DType::fp32);
+    holds(op.epsilon > 0, "epsilon must be positive");
+  }
+
+  void operator()(const Symmetrize& op) const {
+    real("out", op.out);
+    like("lower", op.lower, op.out, DType::fp32);
+    if (op.term) like("term", op.term, op.out);
+    holds(op.out.cols() > 0 && op.out.rows() % op.out.cols() == 0, "out must hold square matrices");
   }
 
   void operator()(const AddRows& op) const {

@@ -19,6 +19,7 @@
 #include "core/ops/experts.h"
 #include "core/ops/linear.h"
 #include "core/ops/loss.h"
+#include "core/ops/muon.h"
 #include "core/ops/optimizer.h"
 #include "core/ops/residual.h"
 #include "core/ops/values.h"
@@ -29,10 +30,11 @@ using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize,
                         ops::Matmul, ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm,
                         ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::SoftCap, ops::RotaryTable,
                         ops::Rotary, ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
-                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::AdamW, ops::AddRows,
+                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::UpdateWeights, ops::AddRows,
                         ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8, ops::SelectColumns,
                         ops::AttentionSinks, ops::Route, ops::RouteBackward, ops::CountChoices, ops::SortByExpert,
-                        ops::Permute, ops::Combine, ops::GroupedMatmul, ops::GroupedGradient>;
+                        ops::Permute, ops::Combine, ops::GroupedMatmul, ops::GroupedGradient, ops::BatchedMatmul,
+                        ops::MuonMomentum, ops::NormalizeRows, ops::Symmetrize>;
 
 std::string_view name_of(const Op& op);
 

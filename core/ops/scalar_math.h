@@ -57,11 +57,32 @@ LOCKSTEP_PORTABLE inline float token_loss(LogitSummary whole) {
   return static_cast<float>(portable::log(whole.sum_exp)) + (whole.max - whole.target);
 }
 
-/// Up to Segment::kChunkSize elements of the flat buffers, with the flags of their segment.
+LOCKSTEP_PORTABLE inline float log_sum_exp(LogitSummary whole) {
+  return static_cast<float>(portable::log(whole.sum_exp)) + whole.max;
+}
+
+LOCKSTEP_PORTABLE inline float token_z_loss(LogitSummary whole) {
+  const float lse = log_sum_exp(whole);
+  return lse * lse;
+}
+
+/// The factor that turns exp(logit − max) into the softmax's part of that logit's gradient.
+LOCKSTEP_PORTABLE inline float softmax_weight(LogitSummary whole, float scale, float z_weight) {
+  return (z_weight == 0 ? scale : scale * (1 + 2 * z_weight * log_sum_exp(whole))) / whole.sum_exp;
+}
+
+/// Up to Segment::kChunkSize elements of the flat buffers, with what their segment says of them.
 struct Chunk {
   Range elements;
-  bool decays;
   bool counts;
+  int64_t mean_offset;
+  int64_t variance_offset;
+  UpdateRule rule;
+
+  /// The elements that the gradient norm includes.
+  LOCKSTEP_PORTABLE Range in_the_norm() const {
+    return counts && rule.method != UpdateMethod::frozen ? elements : Range{elements.begin, elements.begin};
+  }
 };
 
 /// Finds chunk number `chunk` among `count` segments, by binary search.
@@ -76,8 +97,16 @@ LOCKSTEP_PORTABLE inline Chunk find_chunk(const Segment* segments, int64_t count
   const int64_t left = segment.size - skipped;
   const int64_t begin = segment.offset + skipped;
   return {{begin, begin + (left < Segment::kChunkSize ? left : Segment::kChunkSize)},
-          segment.decays != 0,
-          segment.counts != 0};
+          segment.counts != 0,
+          segment.mean_offset + skipped,
+          segment.variance_offset + skipped,
+          segment.rule};
+}
+
+LOCKSTEP_PORTABLE inline StepSizes step_sizes(const UpdateRule& rule, double lr, const AdamCoefficients& adam) {
+  const double rate = lr * rule.lr_scale;
+  return {static_cast<float>(rule.method == UpdateMethod::muon ? rate * rule.muon_scale : rate / adam.mean_correction),
+          static_cast<float>(1 - rate * rule.weight_decay)};
 }
 
 /// The exponent of NormPart::sum. The maximum norm needs no sum, but keeps one to notice a NaN.

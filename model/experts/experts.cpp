@@ -3,7 +3,7 @@
 namespace lockstep {
 
 GroupedLinear::GroupedLinear(const ModelContext& context, const std::string& name, int64_t experts, int64_t outputs,
-                             int64_t inputs, bool has_bias, float deviation)
+                             int64_t fused, int64_t inputs, bool has_bias, float deviation)
     : context_(context) {
   const auto stacked = [&](int64_t each) { return Extent::split(experts * each, context.groups.grid.expert()); };
   if (is_lora_target(context.spec, name)) {
@@ -12,16 +12,21 @@ GroupedLinear::GroupedLinear(const ModelContext& context, const std::string& nam
                                 .rows = stacked(rank),
                                 .cols = Extent::whole(inputs),
                                 .initial_deviation = lora_a_deviation(inputs),
-                                .experts = experts});
-    b_ = context.table.declare(
-        {.name = lora_b_name(name), .rows = stacked(outputs), .cols = Extent::whole(rank), .experts = experts});
+                                .experts = experts,
+                                .matrices = experts});
+    b_ = context.table.declare({.name = lora_b_name(name),
+                                .rows = stacked(outputs),
+                                .cols = Extent::whole(rank),
+                                .experts = experts,
+                                .matrices = experts * fused});
   }
   weight_ = context.table.declare({.name = name + ".weight",
                                    .rows = stacked(outputs),
                                    .cols = Extent::whole(inputs),
                                    .initial_deviation = deviation,
                                    .group = context.group_of(name),
-                                   .experts = experts});
+                                   .experts = experts,
+                                   .matrices = experts * fused});
   if (!has_bias) return;
   bias_ = context.table.declare({.name = name + ".bias",
                                  .role = ParameterRole::vector,
@@ -83,8 +88,8 @@ Experts::Experts(const ModelContext& context, const MlpSpec& spec, int64_t exper
       spec_(spec),
       unit_(context.table.begin_unit(UnitKind::experts)),
       up_(context, name + (spec.is_gated() ? ".gate_up_proj" : ".up_proj"), experts, spec.up_size(),
-          context.spec.hidden_size, spec.bias, context.init_std()),
-      down_(context, name + ".down_proj", experts, context.spec.hidden_size, spec.ffn_size, spec.bias,
+          spec.is_gated() ? 2 : 1, context.spec.hidden_size, spec.bias, context.init_std()),
+      down_(context, name + ".down_proj", experts, context.spec.hidden_size, 1, spec.ffn_size, spec.bias,
             context.residual_init_std()) {}
 
 Buffer Experts::allocate_pre_activation(int64_t rows) const {

@@ -14,8 +14,9 @@ class GroupedLinear {
     Buffer ones;      ///< with biases: [rows, 1]
   };
 
-  GroupedLinear(const ModelContext& context, const std::string& name, int64_t experts, int64_t outputs, int64_t inputs,
-                bool has_bias, float deviation);
+  /// Each expert's `outputs` are those of `fused` equal projections: two for a gate and an up projection.
+  GroupedLinear(const ModelContext& context, const std::string& name, int64_t experts, int64_t outputs, int64_t fused,
+                int64_t inputs, bool has_bias, float deviation);
 
   bool has_adapters() const { return static_cast<bool>(a_); }
   bool has_weight_gradients() const { return weight_.group == ParameterGroup::trained || has_adapters(); }

@@ -20,7 +20,7 @@ VocabularyShard declare_shard(const ModelContext& context, const std::string& mo
                                  .cols = Extent::whole(spec.hidden_size),
                                  .padding_rows = padding,
                                  .copies = copies,
-                                 .initial_deviation = context.init_std(),
+                                 .initial_deviation = context.init_std_of(role),
                                  .group = context.group_of(module)}),
           ids};
 }
@@ -69,7 +69,7 @@ Embedding::Embedding(const ModelContext& context)
                                       .rows = Extent::whole(spec.max_position_embeddings),
                                       .cols = Extent::whole(spec.hidden_size),
                                       .copies = context.on_the_residual(),
-                                      .initial_deviation = context.init_std(),
+                                      .initial_deviation = context.init_std_of(ParameterRole::embedding),
                                       .group = context.group_of("model.embed_positions")});
 }
 

@@ -102,8 +102,9 @@ void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const
     show(batch, ActivationObserver::End::output, logits.slice_cols(0, weights_.ids.size()));
     const ops::CrossEntropy op{.shard = {logits, batch.labels().slice_cols(first, count), weights_.ids},
                                .gradient = static_cast<bool>(d_normed),
-                               .scale = loss.token_weight};
-    const Gathered d_logits = context_.is_bitwise() ? apply_loss_to_whole_rows(op, loss.sum) : apply_loss(op, loss.sum);
+                               .scale = loss.token_weight,
+                               .z_weight = loss.z_weight};
+    const Gathered d_logits = context_.is_bitwise() ? apply_loss_to_whole_rows(op, loss) : apply_loss(op, loss);
     if (!d_normed) continue;
 
     // d_x [count, hidden] = d_logits W, and d_W [padded vocabulary / tp, hidden] += d_logitsᵀ x.
@@ -134,7 +135,7 @@ Buffer OutputHead::allocate_stats(int64_t rows) const {
                                    ops::LogitSummary::kFields);
 }
 
-Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) const {
+Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Loss& loss) const {
   Communicator& tensor = *context_.groups.tensor;
   const int64_t count = op.shard.logits.rows();
   const Buffer stats = allocate_stats(tensor.size() * count);
@@ -142,7 +143,8 @@ Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) co
   const Buffer limited = capped(logits);
   if (limited) op.shard.logits = limited;
   op.stats = stats;
-  op.loss_sum = loss_sum;
+  op.loss_sum = loss.sum;
+  op.z_sum = loss.z_sum;
   op.computes_stats = tensor.size() == 1;
   if (!op.computes_stats) {
     // The softmax spans all shards: all-gather each one's maximum, sum of exponentials and target logit,
@@ -155,21 +157,26 @@ Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) co
   return Gathered(logits);
 }
 
-Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const {
+Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Loss& loss) const {
   Backend& backend = context_.backend;
   const Tensor shard = op.shard.logits;
   Gathered whole = vocabulary_.whole_rows(shard);  // [count, vocabulary]
   const Buffer stats = allocate_stats(shard.rows());
   const Buffer losses = backend.allocate({"token losses"}, DType::fp32, 1, shard.rows());
+  const Buffer z_losses = loss.z_sum ? backend.allocate_like({"token losses"}, losses) : Buffer();
   const Buffer limited = capped(whole);
   op.shard.logits = limited ? Tensor(limited) : whole;
   op.shard.vocabulary = {0, whole.cols()};
   op.stats = stats;
   op.computes_stats = true;
   op.losses = losses;
+  op.z_losses = z_losses;
   backend.run(op);
   if (limited && op.gradient) cap_backward(limited, whole);
-  if (context_.groups.tensor->place().is_first()) backend.run(ops::AddExactly{losses, loss_sum});
+  if (context_.groups.tensor->place().is_first()) {
+    backend.run(ops::AddExactly{losses, loss.sum});
+    if (z_losses) backend.run(ops::AddExactly{z_losses, loss.z_sum});
+  }
   // The shard's padding needs no gradient written: its weights are zeros, and so were its logits.
   const Range ids = weights_.ids;
   if (op.gradient && whole.data() != shard.data() && ids.size() > 0)

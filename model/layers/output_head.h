@@ -29,7 +29,9 @@ class OutputHead {
     /// −log p(label) of every target is added here: an fp64 scalar on every tensor rank, or in a bitwise run an
     /// ops::LongSum on the first.
     Tensor sum;
-    float token_weight = 1;  ///< the gradients are those of token_weight × sum
+    float token_weight = 1;  ///< the gradients are those of token_weight × (sum + z_weight × z_sum)
+    Tensor z_sum;            ///< optional, like `sum`: gets logsumexp(logits)² of every target
+    float z_weight = 0;
   };
 
   /// `embedding` is this pipeline stage's input embedding, or null if the stage has none.
@@ -59,8 +61,8 @@ class OutputHead {
   int64_t chunk_size(const Microbatch& batch, int64_t first) const;
   /// Completes and runs `op`, which has a chunk of this rank's logits. With `op.gradient` those become their gradient.
   /// Both return what the input gradient's GEMM multiplies: the same shard, or the gathered rows.
-  Gathered apply_loss(ops::CrossEntropy op, const Tensor& loss_sum) const;
-  Gathered apply_loss_to_whole_rows(ops::CrossEntropy op, const Tensor& loss_sum) const;
+  Gathered apply_loss(ops::CrossEntropy op, const Loss& loss) const;
+  Gathered apply_loss_to_whole_rows(ops::CrossEntropy op, const Loss& loss) const;
   /// Returns a copy of `logits` under the soft cap, or nothing if the model has no cap.
   Buffer capped(const Tensor& logits) const;
   /// Replaces `logits` with their gradient, given that of their capped copy.

@@ -18,9 +18,10 @@ namespace lockstep {
 struct Extent {
   int64_t global = 1;
   Range held{0, 1};
+  int parts = 1;  ///< into how many even parts `split` has cut it
 
   static Extent whole(int64_t length) { return {length, {0, length}}; }
-  static Extent split(int64_t length, Axis axis) { return {length, axis.share_of(length)}; }
+  static Extent split(int64_t length, Axis axis) { return {length, axis.share_of(length), axis.size}; }
 };
 
 /// The ranks of one data-parallel replica that hold the same shard of a parameter, such as the tensor ranks for a
@@ -61,6 +62,8 @@ struct ParameterSpec {
   float initial_deviation = 0;
   ParameterGroup group = ParameterGroup::trained;
   int64_t experts = 0;  ///< if not 0, it is so many experts' equal tensors, one after another
+  /// How many equal matrices the rows hold, one below the other: one for each expert, or two for its gate and up.
+  int64_t matrices = 1;
 
   bool is_matrix() const { return role != ParameterRole::vector; }
   bool is_frozen() const { return group == ParameterGroup::frozen; }

@@ -35,10 +35,16 @@ struct Layout {
   int64_t rows;
   int64_t cols;
   int64_t leading;
+  int32_t batch = 1;
+  int64_t batch_step = 0;
 
   bool is_fp8() const { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
   int64_t element_bytes() const { return type == CUDA_R_32F ? 4 : is_fp8() ? 1 : 2; }
-  int64_t bytes() const { return ((cols - 1) * leading + rows) * element_bytes(); }
+  int64_t bytes() const { return ((batch - 1) * batch_step + (cols - 1) * leading + rows) * element_bytes(); }
+  /// Where one matrix of the batch starts.
+  void* item(const void* data, int64_t index) const {
+    return std::bit_cast<std::byte*>(data) + index * batch_step * element_bytes();
+  }
   float get(const void* data, int64_t row, int64_t col) const {
     const int64_t at = col * leading + row;
     if (type == CUDA_R_32F) return static_cast<const float*>(data)[at];
@@ -178,6 +184,8 @@ struct Gemm {
     require_rule((transposes_a ? a.cols : a.rows) == d.rows && (transposes_b ? b.rows : b.cols) == d.cols &&
                      (transposes_b ? b.cols : b.rows) == depth && c.rows == d.rows && c.cols == d.cols,
                  "the shapes must agree");
+    require_rule(a.batch == d.batch && b.batch == d.batch && c.batch == d.batch, "the batch counts must agree");
+    require_rule(d.batch == 1 || epilogue == CUBLASLT_EPILOGUE_DEFAULT, "a batch's epilogue is not emulated");
   }
 
   /// Column-major, and before the scales. Each operand is widened once.
@@ -250,6 +258,15 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
   return create(layout, made);
 }
 
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t name,
+                                                const void* value, size_t bytes) {
+  const bool is_count = name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT;
+  require_rule(is_count || name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, "only strided batches are emulated");
+  require_rule(bytes == (is_count ? sizeof(int32_t) : sizeof(int64_t)), "an attribute has a type of its own");
+  std::memcpy(is_count ? static_cast<void*>(&as<Layout>(layout).batch) : &as<Layout>(layout).batch_step, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* description, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
   require_rule(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "only fp32 arithmetic is emulated");
@@ -313,7 +330,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const std::array<std::pair<const void*, Layout>, 4> operands = {{{a, p.a}, {b, p.b}, {c, p.c}, {d, p.d}}};
   for (size_t i = 0; i < operands.size(); ++i) {
     require_device_memory(operands.at(i).first, operands.at(i).second.bytes());
-    require_rule(std::bit_cast<uintptr_t>(operands.at(i).first) % algorithm->data[i] == 0,
+    const auto second = std::bit_cast<uintptr_t>(operands.at(i).second.item(operands.at(i).first, 1));
+    require_rule((std::bit_cast<uintptr_t>(operands.at(i).first) | second) % algorithm->data[i] == 0,
                  "an operand must be aligned as the heuristic assumed");
     require_rule(!p.a.is_fp8() || std::bit_cast<uintptr_t>(operands.at(i).first) % 16 == 0,
                  "FP8 needs matrices that are aligned to 16 bytes");
@@ -332,12 +350,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const auto splits = static_cast<int64_t>(algorithm->data[kSplitsWord]);
   enqueue(stream, [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
     std::memset(workspace, 0xFF, std::min<size_t>(workspace_bytes, 4096));
-    const std::vector<double> sums = p.sums(a, b, splits);
-    for (int64_t col = 0; col < p.d.cols; ++col) {
-      for (int64_t row = 0; row < p.d.rows; ++row) {
-        const double kept = keep != 0 ? keep * p.c.get(c, row, col) : 0.0;
-        const double value = scale * p.scaled(sums[col * p.d.rows + row]) + kept;
-        p.d.set(d, row, col, static_cast<float>(p.after_epilogue(value, row, col)));
+    for (int64_t i = 0; i < p.d.batch; ++i) {
+      const std::vector<double> sums = p.sums(p.a.item(a, i), p.b.item(b, i), splits);
+      for (int64_t col = 0; col < p.d.cols; ++col) {
+        for (int64_t row = 0; row < p.d.rows; ++row) {
+          const double kept = keep != 0 ? keep * p.c.get(p.c.item(c, i), row, col) : 0.0;
+          const double value = scale * p.scaled(sums[col * p.d.rows + row]) + kept;
+          p.d.set(p.d.item(d, i), row, col, static_cast<float>(p.after_epilogue(value, row, col)));
+        }
       }
     }
   });

@@ -15,7 +15,7 @@ std::vector<Target> all_targets() {
       return make_cpu_backend(threads);
     };
     for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
-      if (dtype == DType::bf16 || !set.name.ends_with("BF16"))
+      if (dtype == DType::bf16 || !(set.name.ends_with("BF16") || set.name.ends_with("VNNI")))
         targets.push_back({set.name + "_" + std::string(name_of(dtype)), make, dtype});
     }
     threads = threads % 3 + 1;  // so that 1, 2 and 3 threads all occur

@@ -81,7 +81,7 @@ void Rig::set_weights(const NamedTensors& tensors) {
 
 std::vector<NamedTensors> Rig::state() {
   std::vector<NamedTensors> kinds;
-  for (const StateBuffer& buffer : trainer_.state_buffers()) kinds.push_back(assemble(buffer.values));
+  for (const StateBuffer& buffer : trainer_.state_buffers()) kinds.push_back(assemble(buffer));
   return kinds;
 }
 
@@ -112,7 +112,7 @@ std::vector<double> Rig::decode(const std::vector<int32_t>& text) {
 }
 
 NamedTensors Rig::gradients() {
-  NamedTensors tensors = assemble(trainer_.parameters().gradients());
+  NamedTensors tensors = assemble({"gradients", trainer_.parameters().gradients()});
   for (auto& [name, values] : tensors) {
     for (double& value : values) value /= trainer_.loss_scale();
   }
@@ -134,7 +134,7 @@ int64_t Rig::count_parameters() {
   return static_cast<int64_t>(sum[0]);
 }
 
-NamedTensors Rig::assemble(const FlatBuffer& buffer) {
+NamedTensors Rig::assemble(const StateBuffer& buffer) {
   const ParameterTable& table = trainer_.parameters();
   // An element of a tensor, as the ranks send it to each other.
   struct Element {
@@ -142,9 +142,9 @@ NamedTensors Rig::assemble(const FlatBuffer& buffer) {
     uint32_t bits;
   };
   std::string own;  // for each block, a line with its tensor's name and size and its own size, and then its elements
-  for (const Block& block : table.blocks_in(table.owned())) {
+  for (const Block& block : buffer.among(table.blocks_in(table.owned()))) {
     const ParameterSpec& spec = block.parameter->spec;
-    const std::vector<float> values = download_floats(*backend_, buffer.at(block.flat()));
+    const std::vector<float> values = download_floats(*backend_, buffer.values.at(block.flat()));
     own += fmt::format("{} {} {}\n", spec.name, spec.rows.global * spec.cols.global, block.size());
     for_each_element(block, [&](int64_t local, int64_t global) {
       const Element element{static_cast<uint32_t>(global), std::bit_cast<uint32_t>(values[local])};

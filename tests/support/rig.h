@@ -37,7 +37,7 @@ class Rig {
   StepResult step(int64_t step) { return trainer_.step(batches(step), step); }
 
   /// Collective. Puts the whole model together, and fails the test unless all copies of an element have the same bits.
-  NamedTensors weights() { return assemble(trainer_.parameters().weights()); }
+  NamedTensors weights() { return assemble({"weights", trainer_.parameters().weights()}); }
   /// Collective. The elements that the ranks hold, adapters included, without padding and with copies counted once.
   int64_t count_parameters();
   /// Gradients are without the loss scale.
@@ -58,7 +58,7 @@ class Rig {
   std::vector<double> decode(const std::vector<int32_t>& text);
 
  private:
-  NamedTensors assemble(const FlatBuffer& buffer);
+  NamedTensors assemble(const StateBuffer& buffer);
   void scatter(const NamedTensors& tensors, const FlatBuffer& buffer, double factor = 1);
 
   std::unique_ptr<World> solo_;

@@ -17,6 +17,7 @@ std::vector<uint64_t> bits_of(const std::vector<double>& values) {
 
 std::vector<double> numbers_in(const StepResult& result) {
   return {result.loss,
+          result.logit_z_loss,
           result.grad_norm,
           result.param_norm,
           result.loss_scale,

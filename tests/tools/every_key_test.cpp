@@ -149,6 +149,9 @@ std::vector<Change> changes_of_the_model() {
       {"model.hidden_dropout=0.1", trains_differently},
       {"model.attention_dropout=0.1", trains_differently},
       {"model.init_method_std=0.1", trains_differently},
+      {"model.embedding_init_method_std=1", trains_differently},
+      {"model.residual_init_method_std=0", trains_differently},
+      {"model.head_init_method_std=0", trains_differently},
   };
 }
 
@@ -273,6 +276,7 @@ std::vector<Change> changes_of_the_training() {
   const std::string split = "data.split=9,1";
   const std::string documents = "data.separator='\\n'";
   const std::string sample = "sample.tokens=3";
+  const std::string muon = "optimizer.type=muon";
   return {
       {"data.train=a.yaml", trains_differently},
       {"data.valid=text.txt", changes("valid_loss")},
@@ -297,6 +301,13 @@ std::vector<Change> changes_of_the_training() {
       {"optimizer.lr_decay_iters=2", changes("lr")},
       {"optimizer.lr_wsd_decay_iters=3", changes("lr"), "optimizer.lr_decay_style=wsd"},
       {"optimizer.weight_decay=0.5", trains_differently},
+      {"training.logit_z_loss=0.1", trains_differently},
+      {"optimizer.groups='[{match: mlp, lr_scale: 2}]'", trains_differently},
+      {muon, trains_differently},
+      {"optimizer.muon_momentum=0.5", trains_differently, muon},
+      {"optimizer.muon_nesterov=false", trains_differently, muon},
+      {"optimizer.muon_num_ns_steps=2", trains_differently, muon},
+      {"optimizer.muon_scale_mode=original", trains_differently, muon},
       {"optimizer.adam_beta1=0.5", trains_differently},
       {"optimizer.adam_beta2=0.5", trains_differently},
       {"optimizer.adam_eps=0.01", trains_differently},

@@ -1,4 +1,5 @@
 // run.bitwise on the layouts and sizes that the property test does not draw.
+#include "tests/support/mixtures.h"
 #include "tests/support/monitor_check.h"
 #include "tests/support/mpi_main.h"
 #include "tests/support/same_bits.h"
@@ -40,6 +41,17 @@ TEST(BitwiseLayouts, LongSequencesAndWideLayers) {
                         {"parallel.context=2", "training.micro_batch_size=1"}, 1);
   expect_one_ranks_bits(2, model + Overrides{"data.seq_length=300", "run.precision=bf16"},
                         {"parallel.tensor=2", "training.micro_batch_size=1"}, 1);
+}
+
+/// Copied KV heads, shards that end inside a row, latent attention, and experts with their own
+/// replicas.
+TEST(BitwiseLayouts, MuonSeesWholeMatrices) {
+  const Overrides muon = {"optimizer.type=muon", "model.num_layers=2", "training.logit_z_loss=0.01"};
+  expect_one_ranks_bits(8, muon, {"parallel.tensor=4", "parallel.zero_stage=3"});
+  expect_one_ranks_bits(6, muon + Overrides{"run.precision=bf16"}, {"parallel.tensor=2"});
+  expect_one_ranks_bits(8, like_deepseek() + muon, {"parallel.tensor=2", "parallel.expert=4", "parallel.zero_stage=1"});
+  expect_one_ranks_bits(4, plain_mixture() + muon + Overrides{"lora.rank=3"},
+                        {"parallel.tensor=2", "parallel.expert=2", "parallel.overlap_communication=false"});
 }
 
 TEST(BitwiseLayouts, AnOverflowSkipsTheSameSteps) {

@@ -90,6 +90,24 @@ TEST_F(Gpus, NcclRunsInAGroupOfOne) {
   });
 }
 
+TEST_F(Gpus, MuonUpdatesAsOnTheCpu) {
+  const Overrides model = {"model.num_layers=2", "optimizer.type=muon", "training.global_batch_size=4"};
+  for (const char* zero : {"parallel.zero_stage=0", "parallel.zero_stage=2"}) {
+    on_ranks(4, [&](World& world) {
+      const Overrides layout = model + Overrides{"parallel.tensor=2", zero};
+      Log log(world);
+      Config config = resolved_config(layout + Overrides{"run.device=cuda", "run.share_gpus=true"}, world.size());
+      Placement placement = open_device(config, world, log);
+      Rig gpus(layout, placement.world, std::move(placement.backend));
+      Rig cpu(model);
+      const BatchTotals totals = cpu.trainer().compute_gradients(cpu.batches(1), 1);
+      gpus.set_gradients(cpu.gradients());
+      for (Rig* rig : {&cpu, &gpus}) rig->trainer().apply_update(totals, 1);
+      EXPECT_TRUE(within(gpus.weights(), cpu.weights(), 1e-5)) << zero;
+    });
+  }
+}
+
 TEST_F(Gpus, GraphsChangeNoBit) {
   const Overrides with_cudnn = {"run.precision=bf16",   "model.num_attention_heads=2", "model.num_key_value_heads=1",
                                 "model.kv_channels=16", "data.seq_length=128",         "training.global_batch_size=2"};

@@ -151,7 +151,25 @@ Draw draw_valid(Dice& dice, bool has_experts) {
   }
 }
 
-void expect_one_ranks_training(World& world, const Draw& draw, const Overrides& recompute) {
+/// Adds each of Muon, a z-loss and groups if it suits the draw, which under LoRA it may not.
+void add_optimizer_options(Dice& dice, Draw& draw) {
+  for (const std::string& key :
+       {std::string("optimizer.type=muon"), dice.set("training.logit_z_loss", {"0", "0.01"}),
+        dice.set("optimizer.groups",
+                 {"null", "[{match: [layers.0., embed], frozen: true}]",
+                  "[{match: v_proj, frozen: true}, {match: [mlp, norm], lr_scale: 2, weight_decay: 1}]"})}) {
+    try {
+      resolved_config(draw.model + draw.layout + Overrides{key}, draw.ranks);
+      draw.model.push_back(key);
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+}
+
+void expect_one_ranks_training(World& world, Draw draw, const Overrides& recompute) {
+  // Muon would magnify the last bit of the clip factor. The bitwise run below clips.
+  if (std::ranges::count(draw.model, "optimizer.type=muon") > 0) draw.model.emplace_back("optimizer.clip_grad=0");
   Rig one(draw.model);
   Rig many(draw.model + draw.layout + recompute, &world);
   const MemoryStats planned = dry_run(many.config(), world, many.backend());
@@ -164,6 +182,7 @@ void expect_one_ranks_training(World& world, const Draw& draw, const Overrides& 
     const StepResult expected = one.trainer().apply_update(totals, step);
     const StepResult actual = many.trainer().apply_update(totals, step);
     EXPECT_TRUE(within(actual.loss, expected.loss, 1e-5));
+    EXPECT_TRUE(within(actual.logit_z_loss, expected.logit_z_loss, 1e-5));
     EXPECT_TRUE(within(actual.grad_norm, expected.grad_norm, 1e-5));
     EXPECT_TRUE(within(actual.param_norm, expected.param_norm, 1e-5));
     EXPECT_EQ(actual.num_zeros, expected.num_zeros);
@@ -226,6 +245,7 @@ TEST(AnyLayout, TrainsAsOneRankDoes) {
                               : precision[0].ends_with("fp8") ? recipe
                                                               : precision[0]};
     draw.layout.push_back(dice.set("parallel.tensor_chunks", {"1", "2", "4"}));
+    if (seed / 2 % 2 == 1) add_optimizer_options(dice, draw);
     SCOPED_TRACE(fmt::format("draw {} on {} ranks: {}", seed, draw.ranks,
                              fmt::join(draw.model + draw.layout + recompute + precision + option, " ")));
     on_ranks(draw.ranks, [&](World& world) {

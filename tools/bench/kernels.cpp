@@ -130,14 +130,14 @@ void adamw(benchmark::State& state) {
   Bench bench(state);
   constexpr int64_t kChunks = 2048;
   const auto flat = [&] { return bench.random(kChunks, ops::Segment::kChunkSize, DType::fp32).flat(); };
-  const ops::AdamW op{.weights = flat(),
-                      .gradients = flat(),
-                      .mean = flat(),
-                      .variance = bench.zeros(1, kChunks * ops::Segment::kChunkSize, DType::fp32),
-                      .segments = {bench.zeros(1, ops::Segment::kFields, DType::int64), kChunks},
-                      .clip = bench.zeros(1, ops::ClipResult::kFields, DType::fp64),
-                      .coefficients = {.epsilon = 1},
-                      .sum_squares = bench.zeros(1, 1, DType::fp64)};
+  const ops::UpdateWeights op{.weights = flat(),
+                              .gradients = flat(),
+                              .mean = flat(),
+                              .variance = bench.zeros(1, kChunks * ops::Segment::kChunkSize, DType::fp32),
+                              .segments = {bench.zeros(1, ops::Segment::kFields, DType::int64), kChunks},
+                              .clip = bench.zeros(1, ops::ClipResult::kFields, DType::fp64),
+                              .adam = {.epsilon = 1},
+                              .sum_squares = bench.zeros(1, 1, DType::fp64)};
   const ops::Segment whole{.size = op.weights.size()};
   bench.backend().upload(&whole, op.segments.rows);
   bench.time(op);

@@ -143,9 +143,10 @@ check "OLMo 3 with YaRN, against the CPU" 10 trains_as_the_cpu olmo 0.01 model.f
   model.window_attn_skip_freq=2
 check "gpt-oss, against the CPU" 10 trains_as_the_cpu oss 0.01 model.family=gpt_oss "${experts[@]}"
 check "DeepSeek-V3, against the CPU" 10 latent_attention
+check "Muon with a z-loss, against the CPU" 10 trains_as_the_cpu muon 0.01 optimizer.type=muon training.logit_z_loss=1e-4
 check "run.bitwise, on three layouts" 30 bitwise_layouts
 check "run.bitwise, on two expert ranks" 15 expert_ranks
 check "compute-sanitizer's memcheck" 60 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
-with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy AdamW Embed QuantizePads SumRows Activation Bitwise \
+with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy UpdateWeights Embed QuantizePads SumRows Activation Bitwise \
   FixedPoint ExactSums Experts)
 check "compute-sanitizer's racecheck" 45 sanitized racecheck "${with_shared_memory%:}"

@@ -19,7 +19,8 @@ bool decides_the_training(const std::string& change) {
     return std::ranges::any_of(starts, [&](std::string_view start) { return change.starts_with(start); });
   };
   return begins_with_any({"model.", "lora.", "fp8.", "optimizer.", "data.eod_", "data.reset_", "run.seed",
-                          "run.precision", "run.bitwise", "training.skip_iters", "training.seq_length_warmup"}) &&
+                          "run.precision", "run.bitwise", "training.logit_z_loss", "training.skip_iters",
+                          "training.seq_length_warmup"}) &&
          !begins_with_any({"model.init_from", "model.make_vocab_size_divisible_by", "optimizer.max_skipped_steps"});
 }
 
@@ -27,7 +28,8 @@ bool decides_the_training(const std::string& change) {
 
 std::string arithmetic_of(const Config& config, const Backend& backend) {
   const cpu::InstructionSet& set = cpu::instruction_set();
-  const bool has_pairs = cpu::terms_for(working_dtype(config)) != cpu::Terms::floats;
+  const auto terms_for = config.run.bitwise ? cpu::exact_terms_for : cpu::fastest_terms_for;
+  const bool has_pairs = terms_for(working_dtype(config)) != cpu::Terms::floats;
   const std::string device = config.run.device == Device::cuda ? backend.info().description
                              : has_pairs                       ? set.name
                              : set.has_fused_multiply_add()    ? "AVX2, AVX-512 or NEON"

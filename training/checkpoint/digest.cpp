@@ -10,7 +10,6 @@ namespace lockstep {
 namespace {
 
 /// What each block adds to its tensor's checksum.
-
 std::vector<uint64_t> checksum_blocks(Backend& backend, std::span<const Block> blocks, const FlatBuffer& values) {
   std::vector<uint64_t> checksums(blocks.size());
   if (blocks.empty()) return checksums;
@@ -48,14 +47,15 @@ std::string StateChecksums::digest() const {
 
 StateChecksums checksum_state(Trainer& trainer, World& world) {
   const ParameterTable& table = trainer.parameters();
-  const std::vector<Block> blocks = table.counted_blocks();
   StateChecksums state;
-  for (const auto& [kind, values] : trainer.state_buffers()) {
+  for (const StateBuffer& buffer : trainer.state_buffers()) {
+    const std::vector<Block> blocks = buffer.among(table.counted_blocks());
     std::map<std::string_view, uint64_t> own;
-    const std::vector<uint64_t> checksums = checksum_blocks(table.backend(), blocks, values);
+    const std::vector<uint64_t> checksums = checksum_blocks(table.backend(), blocks, buffer.values);
     for (size_t i = 0; i < blocks.size(); ++i) own[blocks[i].parameter->spec.name] += checksums[i];
     for (const ParameterSpec& spec : trainer.model().inventory().parameters) {
-      if (!spec.is_frozen()) state.entries.push_back({fmt::format("{} of {}", kind, spec.name), own[spec.name]});
+      if (!spec.is_frozen() && buffer.covers(spec))
+        state.entries.push_back({fmt::format("{} of {}", buffer.kind, spec.name), own[spec.name]});
     }
   }
   sum_over_ranks(state.entries, world);

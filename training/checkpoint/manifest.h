@@ -12,8 +12,8 @@
 
 namespace lockstep {
 
-/// A "kind" of state, such as the master weights or one of Adam's moments, has one fp32 value for every parameter, and
-/// files of its own.
+/// A "kind" of state, such as the master weights or one of Adam's moments, has one fp32 value for every element of the
+/// parameters that have it, and files of its own.
 inline constexpr const char* kWeightsKind = "weights";
 /// The initial weights. Unlike the other kinds, it has only the tensors that `monitoring.drift` follows.
 inline constexpr const char* kInitialKind = "initial";

@@ -123,7 +123,7 @@ Attachments Checkpoint::attachments() const {
 }
 
 void Checkpoint::load(const ParameterTable& table, const StateBuffer& buffer) const {
-  for (const Block& block : table.blocks_in(table.owned(), kElementsAtATime)) {
+  for (const Block& block : buffer.among(table.blocks_in(table.owned(), kElementsAtATime))) {
     const ParameterSpec& spec = block.parameter->spec;
     const auto shape = manifest_.shapes.find(spec.name);
     if (shape == manifest_.shapes.end() || shape->second != spec.shape()) {

@@ -32,14 +32,14 @@ std::optional<std::string> find_replica_drift(const ParameterTable& table, std::
   const Buffer sums = backend.allocate({"checksums", MemoryCategory::workspace}, DType::int64, 1,
                                        std::ssize(blocks) * std::ssize(buffers));
   std::vector<std::string> names;
-  for (const auto& [kind, values] : buffers) {
-    for (const Block& block : blocks) {
-      backend.run(ops::Checksum{values.at(block.flat()), sums.slice_cols(std::ssize(names), 1)});
-      names.push_back(describe(kind, block));
+  for (const StateBuffer& buffer : buffers) {
+    for (const Block& block : buffer.among(blocks)) {
+      backend.run(ops::Checksum{buffer.values.at(block.flat()), sums.slice_cols(std::ssize(names), 1)});
+      names.push_back(describe(buffer.kind, block));
     }
   }
   std::vector<int64_t> checksums(names.size());
-  backend.download(sums, checksums.data());
+  backend.download(sums.slice_cols(0, std::ssize(names)), checksums.data());
   std::vector<Entry> entries;
   std::map<uint64_t, size_t> own;
   for (size_t i = 0; i < names.size(); ++i) {

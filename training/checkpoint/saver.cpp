@@ -24,11 +24,11 @@ Saver::Saver(CheckpointStore store, const Retention& retention, RankContext& ran
       backend_(rank.backend),
       log_(log),
       job_name_(from_first_rank(world_, [] { return std::to_string(getpid()); })),
-      plan_(trainer.parameters()),
       buffers_(trainer.state_buffers()),
       host_memory_(make_cpu_backend(1)) {
+  for (const StateBuffer& buffer : buffers_) plans_.emplace_back(trainer.parameters(), buffer);
   together(world_, [&] {
-    const int64_t bytes = plan_.elements() * size_of(DType::fp32);
+    const int64_t bytes = plans_.front().elements() * size_of(DType::fp32);
     if (bytes < file_size_limit()) return;
     refuse("a checkpoint has files of {}, and `ulimit -f` allows {}, so nothing could be saved. Raise that limit",
            format_bytes(bytes), format_bytes(file_size_limit()));
@@ -92,8 +92,9 @@ bool Saver::may_end_phase(bool waits) const {
 
 bool Saver::has_snapshot_memory() {
   if (can_snapshot_) return *can_snapshot_;
-  const int64_t elements = plan_.elements();
-  const std::vector<int64_t> needs = all_gather_values(world_, std::ssize(buffers_) * elements * size_of(DType::fp32));
+  int64_t elements = 0;
+  for (const ShardPlan& plan : plans_) elements += plan.elements();
+  const std::vector<int64_t> needs = all_gather_values(world_, elements * size_of(DType::fp32));
   int64_t on_this_host = 0;
   for (const int rank : world_.host_ranks()) on_this_host += needs[rank];
   try {
@@ -103,7 +104,7 @@ bool Saver::has_snapshot_memory() {
         fail("the snapshot takes {} of a host's memory, and {} is available", format_bytes(on_this_host),
              format_bytes(available));
       }
-      snapshot_ = host_memory_->allocate({"checkpoint snapshot"}, DType::fp32, std::ssize(buffers_), elements);
+      snapshot_ = host_memory_->allocate({"checkpoint snapshot"}, DType::fp32, 1, elements);
     });
     faulting_in_ =
         std::async(std::launch::async, [this] { std::fill_n(snapshot_.data(), snapshot_.bytes(), std::byte()); });
@@ -118,9 +119,9 @@ bool Saver::has_snapshot_memory() {
 
 void Saver::take_snapshot() {
   faulting_in_.wait();
-  for (int64_t i = 0; i < std::ssize(buffers_); ++i) {
-    auto* next = snapshot_.data<float>(i);
-    for (const Block& block : plan_.blocks()) {
+  auto* next = snapshot_.data<float>();
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    for (const Block& block : plans_[i].blocks()) {
       backend_.download(buffers_[i].values.at(block.flat()), std::exchange(next, next + block.size()));
     }
   }
@@ -131,12 +132,14 @@ void Saver::write_own_files() {
   own_ = {};
   make_subfolder(store_.path());
   make_subfolder(draft_);
-  plan_.add_shapes(own_);
+  plans_.front().add_shapes(own_);
   std::vector<float> chunk(request_.in_background ? 0 : ShardPlan::kChunk);
-  for (int64_t i = 0; i < std::ssize(buffers_) && !plan_.empty(); ++i) {
-    own_.files.push_back(plan_.write(draft_, buffers_[i].kind, world_.rank(), [&](Range flat, int64_t before) {
+  int64_t first = 0;  // in the snapshot
+  for (size_t i = 0; i < buffers_.size(); first += plans_[i++].elements()) {
+    if (plans_[i].empty()) continue;
+    own_.files.push_back(plans_[i].write(draft_, buffers_[i].kind, world_.rank(), [&](Range flat, int64_t before) {
       world_.heartbeat()->pulse();
-      if (request_.in_background) return std::span(snapshot_.data<float>(i) + before, flat.size());
+      if (request_.in_background) return std::span(snapshot_.data<float>() + first + before, flat.size());
       backend_.download(buffers_[i].values.at(flat), chunk.data());
       return std::span(chunk).first(flat.size());
     }));

@@ -72,11 +72,11 @@ class Saver {
   Backend& backend_;
   Log& log_;
   std::string job_name_;
-  ShardPlan plan_;
   std::vector<StateBuffer> buffers_;
+  std::vector<ShardPlan> plans_;  ///< one for each buffer; the first is the weights'
   std::unique_ptr<Backend> host_memory_;
   std::optional<bool> can_snapshot_;
-  /// The host copy of the state: fp32 [state buffers, elements that this rank writes]. It is kept between saves,
+  /// The host copy of the state: all the fp32 elements that this rank writes, kind by kind. It is kept between saves,
   /// because page faults on fresh memory would lengthen every pause.
   Buffer snapshot_;
   std::future<void> faulting_in_;

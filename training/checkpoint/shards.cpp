@@ -53,7 +53,8 @@ class ShardWriter {
 
 }  // namespace
 
-ShardPlan::ShardPlan(const ParameterTable& table) : blocks_(table.counted_blocks()) {
+ShardPlan::ShardPlan(const ParameterTable& table, const StateBuffer& buffer)
+    : blocks_(buffer.among(table.counted_blocks())) {
   for (const Block& block : blocks_) elements_ += block.size();
 }
 

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-/// The slices that one rank writes of each kind of state. Between them the ranks write every element once: the
+/// The slices that one rank writes of one kind of state. Between them the ranks write every element once: the
 /// data-parallel replicas divide each model shard, and of a parameter that is replicated within the model only one copy
 /// is written.
 class ShardPlan {
@@ -22,7 +22,7 @@ class ShardPlan {
   static constexpr int64_t kChunk = kMiB / 4;
 
   /// The table must outlive the plan.
-  explicit ShardPlan(const ParameterTable& table);
+  ShardPlan(const ParameterTable& table, const StateBuffer& buffer);
 
   const std::vector<Block>& blocks() const { return blocks_; }
   int64_t elements() const { return elements_; }

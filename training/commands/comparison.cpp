@@ -76,21 +76,43 @@ struct Figures {
   double loss;
   double balance_loss;
   double z_loss;
+  double logit_z_loss;
   double grad_norm;
   double param_norm;
+  double lr;
 
   explicit Figures(const StepResult& result)
       : loss(result.loss),
         balance_loss(result.routing.balance_loss),
         z_loss(result.routing.z_loss),
+        logit_z_loss(result.logit_z_loss),
         grad_norm(result.grad_norm),
-        param_norm(result.param_norm) {}
+        param_norm(result.param_norm),
+        lr(result.lr) {}
 };
 
 enum class What : std::uint8_t { gradients, weights };
 
-/// Rank 0 broadcasts the reference's tensors a slice at a time, and each rank compares the elements that it owns.
-std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* reference, What what, World& world) {
+/// The Newton–Schulz iteration magnifies the last bit of a gradient with small singular values about a hundred times.
+/// So an error in a matrix that Muon updates is measured against its norm and that multiple of its step's. A wrong step
+/// still shows as an error of up to 1e-2. Returns those multiples by name.
+std::map<std::string, double> allowances_for_muon(Trainer& trainer, double lr) {
+  constexpr double kMagnification = 100;
+  std::map<std::string, double> allowances;
+  for (const ParameterSpec& spec : trainer.model().inventory().parameters) {
+    if (spec.is_frozen() || trainer.rule_of(spec).method != ops::UpdateMethod::muon) continue;
+    const ops::UpdateRule& rule = trainer.rule_of(spec);
+    const int64_t singular_values = std::min(spec.rows.global, spec.matrices * spec.cols.global);  // each about 1
+    allowances[spec.name] = kMagnification * lr * rule.lr_scale * rule.muon_scale * std::sqrt(singular_values);
+  }
+  return allowances;
+}
+
+/// Rank 0 broadcasts the reference's tensors a slice at a time, and each rank compares the elements that it owns. The
+/// layout takes over the reference's gradients, and the tensors that have an allowance, so that their differences
+/// do not carry over into what is compared next.
+std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* reference, What what, World& world,
+                                        const std::map<std::string, double>& allowances = {}) {
   const auto buffer_of = [what](const Trainer& trainer) {
     return what == What::gradients ? &trainer.parameters().gradients() : &trainer.parameters().weights();
   };
@@ -114,15 +136,16 @@ std::vector<Difference> compare_tensors(Trainer& layout, const Trainer* referenc
     tensors.back().squares += squares;
     tensors.back().elements += static_cast<double>(slice.values.size());
     for (const Block& block : owned) {
-      compare_block(slice, block, buffer_of(layout)->at(block.flat()), table.backend(), what == What::gradients,
-                    tensors.back());
+      compare_block(slice, block, buffer_of(layout)->at(block.flat()), table.backend(),
+                    what == What::gradients || allowances.contains(slice.name), tensors.back());
     }
   }
 
   std::vector<Difference> differences;
   for (auto& [name, squares, elements, held] : tensors) {
     world.sum(held);
-    const double measure = std::max(squares, 1e-4 * all_squares);
+    const double allowance = allowances.contains(name) ? allowances.at(name) : 0;
+    const double measure = std::max(squares + allowance * allowance, 1e-4 * all_squares);
     const double error = held[0] == 0 && held[1] > 0 ? 0 : std::sqrt(held[0] / held[1] * elements / measure);
     differences.push_back({(what == What::gradients ? "gradient of " : "updated ") + name, error,
                            what == What::gradients ? std::sqrt(squares / measure) : 1, std::llround(held[2])});
@@ -160,6 +183,8 @@ StepComparison compare_step(const Side& layout, const Side& reference, int64_t s
   };
   std::vector<Difference> differences;
   if (totals.targets > 0) differences.push_back(compare("loss", actual.loss, expected.loss));
+  if (expected.logit_z_loss > 0)
+    differences.push_back(compare("logit_z_loss", actual.logit_z_loss, expected.logit_z_loss));
   if (expected.balance_loss > 0) {
     differences.push_back(compare("seq_load_balancing_loss", actual.balance_loss, expected.balance_loss));
     differences.push_back(compare("z_loss", actual.z_loss, expected.z_loss));
@@ -168,8 +193,10 @@ StepComparison compare_step(const Side& layout, const Side& reference, int64_t s
     differences.insert(differences.end(), gradients.begin(), gradients.end());
     differences.push_back(compare("grad_norm", actual.grad_norm, expected.grad_norm));
   }
-  for (const Difference& weight : compare_tensors(*layout.trainer, reference.trainer, What::weights, world))
+  const std::map<std::string, double> allowances = allowances_for_muon(*layout.trainer, actual.lr);
+  for (const Difference& weight : compare_tensors(*layout.trainer, reference.trainer, What::weights, world, allowances))
     differences.push_back(weight);
+  if (!allowances.empty()) layout.trainer->parameters().refresh_working_weights();
   differences.push_back(compare("param_norm", actual.param_norm, expected.param_norm));
   std::array flips = {static_cast<double>(routing.flips())};
   world.sum(flips);

@@ -18,8 +18,10 @@
 #include "optim/gradient_clipper.h"
 #include "optim/loss_scaler.h"
 #include "optim/lr_schedule.h"
+#include "optim/muon/muon.h"
 #include "parallel/pipeline/schedule.h"
 #include "training/config/dataset_entry.h"
+#include "training/config/optimizer_group.h"
 
 namespace lockstep {
 
@@ -85,6 +87,7 @@ struct TrainingConfig {
   int64_t train_iters = 0;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
+  double logit_z_loss = 0;
   int64_t eval_interval = 1000;
   int64_t eval_iters = 100;
   std::vector<Range> skip_iters;
@@ -102,9 +105,15 @@ struct TrainingConfig {
   bool counts_steps() const { return train_epochs == 0 && train_samples == 0 && train_tokens == 0; }
 };
 
+enum class OptimizerType : std::uint8_t { adamw, muon };
+
 struct OptimizerConfig {
+  OptimizerType type = OptimizerType::adamw;
   LrSchedule schedule{.peak = -1};
-  AdamWSettings adamw{.weight_decay = 0.01, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8};
+  double weight_decay = 0.01;
+  AdamWSettings adamw{.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8};
+  MuonSettings muon;
+  std::vector<OptimizerGroup> groups;
   ClipSettings clipping{.max_norm = 1.0, .norm_type = 2};
   int64_t max_skipped_steps = 10;
   LossScaleSettings loss_scale;

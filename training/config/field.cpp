@@ -77,6 +77,32 @@ std::string show_dataset(const DatasetEntry& entry) {
                      entry.name.empty() ? "" : ", name: " + as_yaml_text(entry.name));
 }
 
+std::optional<OptimizerGroup> group_in(const RawValue::Record& record) {
+  constexpr fields::Interval kFactor{.high = 1e30};
+  OptimizerGroup group;
+  for (const auto& [key, items] : record.lists) {
+    if (key != "match") return std::nullopt;
+    group.match = items;
+  }
+  for (const auto& [key, text] : record.scalars) {
+    const RawValue value{Kind::scalar, text};
+    const bool is_valid = key == "match"          ? fields::names(group.match, "").read(value)
+                          : key == "lr_scale"     ? fields::number(group.lr_scale, kFactor).read(value)
+                          : key == "weight_decay" ? fields::number(group.weight_decay.emplace(), kFactor).read(value)
+                                                  : key == "frozen" && fields::flag(group.frozen).read(value);
+    if (!is_valid) return std::nullopt;
+  }
+  if (group.match.empty() || std::ranges::any_of(group.match, &std::string::empty)) return std::nullopt;
+  return group;
+}
+
+std::string show_group(const OptimizerGroup& group) {
+  return fmt::format("{{match: {}{}{}{}}}", as_list(group.match, as_yaml_text).value_or("[]"),
+                     group.lr_scale != 1 ? fmt::format(", lr_scale: {}", group.lr_scale) : "",
+                     group.weight_decay ? fmt::format(", weight_decay: {}", *group.weight_decay) : "",
+                     group.frozen ? ", frozen: true" : "");
+}
+
 /// YAML's versions disagree on whether 1e-3 and 1_000 are numbers or texts, so a schema must take both.
 std::string numeric_schema(std::string_view type, const std::string& bounds) {
   return fmt::format(
@@ -179,8 +205,8 @@ Field datasets(std::vector<DatasetEntry>& member) {
     const std::vector<std::string> items = raw.kind == Kind::scalar ? std::vector{raw.text} : raw.items;
     for (size_t i = 0; i < items.size() && raw.kind != Kind::other; ++i) {
       const bool is_record = raw.kind == Kind::records && !raw.records[i].empty();
-      const auto entry = is_record ? dataset_in(raw.records[i]) : dataset_in({{"path", items[i]}});
-      if (!entry) return false;
+      const auto entry = is_record ? dataset_in(raw.records[i].scalars) : dataset_in({{"path", items[i]}});
+      if (!entry || (is_record && !raw.records[i].lists.empty())) return false;
       member.push_back(*entry);
     }
     return !member.empty();
@@ -194,6 +220,24 @@ Field datasets(std::vector<DatasetEntry>& member) {
         "path": {"type": "string"}, "weight": {"type": ["number", "string"], "minimum": 0},
         "name": {"type": ["string", "number"]}}}})";
   return {"a path, or a list of {path, weight, name} with weights ≥ 0", kSchema, read, write, true, true};
+}
+
+Field optimizer_groups(std::vector<OptimizerGroup>& member) {
+  const auto read = [&member](const RawValue& raw) {
+    member.clear();
+    for (const RawValue::Record& record : raw.records) {
+      const std::optional<OptimizerGroup> group = group_in(record);
+      if (!group) return false;
+      member.push_back(*group);
+    }
+    return raw.kind == Kind::records || raw.kind == Kind::list;
+  };
+  const std::string item = fmt::format(
+      R"({{"type": "object", "required": ["match"], "additionalProperties": false, "properties": {{"match": {0}, )"
+      R"("lr_scale": {1}, "weight_decay": {1}, "frozen": {{"type": "boolean"}}}}}})",
+      kScalarsSchema, numeric_schema("number", R"("minimum": 0)"));
+  return {"a list of {match, lr_scale, weight_decay, frozen} with numbers ≥ 0, such as [{match: [norm], frozen: true}]",
+          list_schema(item), read, [&member] { return as_list(member, show_group); }};
 }
 
 Field names(std::vector<std::string>& member, const std::string& example) {

@@ -12,16 +12,25 @@
 #include "data/ramp.h"
 #include "model/spec.h"
 #include "training/config/dataset_entry.h"
+#include "training/config/optimizer_group.h"
 
 namespace lockstep {
 
 /// A value as it was written: one scalar, a list of them, or a list that has mappings of them.
 struct RawValue {
   enum class Kind : std::uint8_t { null, scalar, list, records, other };
+  /// A mapping in a list.
+  struct Record {
+    std::map<std::string, std::string> scalars;
+    std::map<std::string, std::vector<std::string>> lists;
+
+    bool empty() const { return scalars.empty() && lists.empty(); }
+  };
+
   Kind kind = Kind::null;
   std::string text;                ///< the scalar; for the other kinds, something to show in a message
   std::vector<std::string> items;  ///< a mapping's are KEY=VALUE
-  std::vector<std::map<std::string, std::string>> records;  ///< each item's mapping; empty for a scalar item
+  std::vector<Record> records;     ///< each item's mapping; empty for a scalar item
 };
 
 /// A typed view of one member of a Config, which must outlive it.
@@ -53,6 +62,8 @@ Field text(std::string& member);
 Field path(std::string& member);
 /// One path, or a list of paths or of {path, weight, name}.
 Field datasets(std::vector<DatasetEntry>& member);
+/// A list of {match, lr_scale, weight_decay, frozen}.
+Field optimizer_groups(std::vector<OptimizerGroup>& member);
 /// One word, or a list of them; `example` is for the message.
 Field names(std::vector<std::string>& member, const std::string& example);
 Field two_weights(std::vector<double>& member);

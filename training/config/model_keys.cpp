@@ -247,6 +247,9 @@ std::vector<Key> weight_keys(ModelConfig& model) {
 
 /// The keys in `model.` that do not change the function that given weights compute.
 std::vector<Key> model_training_keys(ModelConfig& model) {
+  constexpr Interval kZeroOrMore{.high = 1e30, .includes_high = true};
+  // A LoRA checkpoint records only init_method_std, from which a random base is drawn again.
+  const Applicability is_drawn{model.init_from.empty() && !model.lora, "without model.init_from and LoRA"};
   return {
       with(kOutsideStep | kInherited | kHostPath, {"model.init_from", path(model.init_from),
                                                    "A Hugging Face folder or hub id, a run or a checkpoint, whose "
@@ -263,6 +266,19 @@ std::vector<Key> model_training_keys(ModelConfig& model) {
             "Deviation of the initial weights; divided by √(2 × num_layers) for projections into the residual stream.",
             "",
             {model.init_from.empty(), "without model.init_from"}}),
+      with(kOnlyAtStart,
+           {"model.embedding_init_method_std", number(model.embedding_init_method_std, kZeroOrMore),
+            "The deviation for the embeddings alone, and so for a tied output head.", "init_method_std", is_drawn}),
+      with(kOnlyAtStart, {"model.residual_init_method_std", number(model.residual_init_method_std, kZeroOrMore),
+                          "The deviation for the projections into the residual stream, as it is. With 0 every layer "
+                          "starts as the identity.",
+                          "init_method_std / √(2 × num_layers)", is_drawn}),
+      with(kOnlyAtStart, {"model.head_init_method_std",
+                          number(model.head_init_method_std, kZeroOrMore),
+                          "The deviation for an untied output head. With 0 all tokens start equally likely.",
+                          "init_method_std",
+                          {is_drawn.holds && !model.ties_embeddings(),
+                           "with an untied output head, and without model.init_from and LoRA"}}),
   };
 }
 

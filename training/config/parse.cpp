@@ -47,12 +47,19 @@ RawValue raw_value(const YamlNode& node) {
   }
   RawValue list{Kind::list};
   for (const YamlNode::Pointer& item : node.items) {
-    std::map<std::string, std::string>& record = list.records.emplace_back();
+    RawValue::Record& record = list.records.emplace_back();
     std::string shown;
     bool is_plain = item->is_scalar() || !item->entries.empty();
     for (const auto& [key, line, value] : item->entries) {
-      is_plain = record.emplace(key, value->text).second && value->is_scalar() && is_plain;
-      shown += fmt::format("{}{}: {}", shown.empty() ? "" : ", ", key, value->text);
+      const RawValue inner = raw_value(*value);
+      is_plain = is_plain && (inner.kind == Kind::scalar || inner.kind == Kind::list) &&
+                 !record.scalars.contains(key) && !record.lists.contains(key);
+      if (inner.kind == Kind::list) {
+        record.lists[key] = inner.items;
+      } else {
+        record.scalars[key] = inner.text;
+      }
+      shown += fmt::format("{}{}: {}", shown.empty() ? "" : ", ", key, inner.text);
     }
     list.kind = std::max(list.kind, !is_plain ? Kind::other : item->is_mapping() ? Kind::records : Kind::list);
     list.items.push_back(item->is_scalar()    ? item->text

@@ -15,6 +15,7 @@
 #include "training/config/resolve_experts.h"
 #include "training/config/resolve_lora.h"
 #include "training/config/schema.h"
+#include "training/config/update_rules.h"
 
 namespace lockstep {
 namespace {
@@ -243,6 +244,7 @@ void resolve_all_but_the_layout(Config& config, Purpose purpose) {
   check_options_of_the_model(config);
   resolve_experts(config);
   resolve_lora(config);
+  check_update_rules(config);
   resolve_monitors(config);
   resolve_length(config);
   derive(config, "monitoring.log_on_each_node", config.monitoring.log_on_each_node,

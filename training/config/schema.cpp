@@ -162,6 +162,9 @@ std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data)
       {"training.micro_batch_size", integer(training.micro_batch_size, 1, 1 << 24),
        "Samples that a rank works on at a time. It changes speed and memory, never the training.",
        "the largest of up to 8192 tokens that leaves a pipeline two microbatches a stage"},
+      {"training.logit_z_loss", number(training.logit_z_loss, {.high = 1, .includes_high = true}),
+       "The weight of the logits' z-loss, the mean of logsumexp(logits)², which keeps them from drifting. 1e-4 is "
+       "usual."},
       with(kOutsideStep, {"training.eval_interval", integer(training.eval_interval, 1),
                           "Steps between evaluations; one also follows the last step.",
                           "1000, or with train_epochs at most an epoch", validates}),
@@ -199,7 +202,12 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer, const RunConfig& run
   AdamWSettings& adamw = optimizer.adamw;
   ClipSettings& clipping = optimizer.clipping;
   const Applicability decays{lr.style != DecayStyle::constant, "with a rate that decays"};
+  MuonSettings& muon = optimizer.muon;
+  const Applicability is_muon{optimizer.type == OptimizerType::muon, "with optimizer.type muon"};
   return {
+      {"optimizer.type", choice(optimizer.type, {"adamw", "muon"}),
+       "`muon` takes the layers' matrices, and leaves the embeddings, the output head, routers and vectors to AdamW. A "
+       "resume cannot change it."},
       {"optimizer.lr", number(lr.peak, kNonNegative), "The learning rate at the end of the warm-up.", kRequired},
       {"optimizer.min_lr", number(lr.floor, kNonNegative), "The rate at the end of the decay.", "", decays},
       {"optimizer.lr_decay_style", choice(lr.style, {"constant", "linear", "cosine", "wsd", "inverse_square_root"}),
@@ -218,10 +226,27 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer, const RunConfig& run
        "Steps of the final, linear fall.",
        "a tenth of lr_decay_iters",
        {lr.style == DecayStyle::wsd, "with the wsd style"}},
-      {"optimizer.weight_decay", number(adamw.weight_decay, kNonNegative), "Decoupled, and on matrices only."},
+      {"optimizer.weight_decay", number(optimizer.weight_decay, kNonNegative), "Decoupled, and on matrices only."},
+      {"optimizer.groups", optimizer_groups(optimizer.groups),
+       "A factor on the rate, a weight decay or freezing, for the parameters that have one of `match` in their names. "
+       "The first group that matches a parameter decides."},
       {"optimizer.adam_beta1", number(adamw.beta1, kBelowOne), "Decay of the gradients' running mean."},
       {"optimizer.adam_beta2", number(adamw.beta2, kBelowOne), "Decay of their squares' running mean."},
       {"optimizer.adam_eps", number(adamw.epsilon, kNormalFloat), "Added to the update's denominator."},
+      {"optimizer.muon_momentum", number(muon.momentum, kBelowOne),
+       "Decay of the running mean that Muon orthogonalises.", "", is_muon},
+      {"optimizer.muon_nesterov",
+       flag(muon.nesterov),
+       "Nesterov's momentum: mix the step's gradient into that mean once more.",
+       "",
+       {is_muon.holds && muon.momentum > 0, "with optimizer.type muon, and a momentum above 0"}},
+      {"optimizer.muon_num_ns_steps", integer(muon.newton_schulz_steps, 1, 99), "Steps of the Newton–Schulz iteration.",
+       "", is_muon},
+      {"optimizer.muon_scale_mode", choice(muon.scale_mode, {"match_rms_adamw", "original"}),
+       "A matrix's step is multiplied by 0.2 × √max(outputs, inputs), with which AdamW's rate and decay carry over, or "
+       "by "
+       "√max(1, outputs / inputs).",
+       "", is_muon},
       {"optimizer.clip_grad", number(clipping.max_norm, kNonNegative),
        "The largest gradient norm. 0 turns clipping off; the norm is still reported."},
       {"optimizer.clip_norm_type", number(clipping.norm_type, {.low = 1, .includes_high = true}),
@@ -291,7 +316,7 @@ std::vector<Key> checkpoint_keys(CheckpointConfig& checkpoint) {
       with(kInherited, {"checkpoint.keep_every", integer(retention.every, 0),
                         "Every multiple of this step is saved, and is never pruned; 0 is none."}),
       {"checkpoint.async_save", flag(checkpoint.async_save),
-       "Train on while a copy in host memory is written. It takes 12 bytes a parameter, shared among the ranks."},
+       "Train on while a copy in host memory is written. It takes up to 12 bytes a parameter, shared among the ranks."},
       {"checkpoint.accept_new_data", flag(checkpoint.accept_new_data),
        "Resume although the data, its split, the length or the seed has changed, from the new data's first sample."},
   };

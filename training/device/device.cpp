@@ -52,7 +52,7 @@ int choose_threads(const Config& config, World& world, Log& log) {
   return requested > 0 ? requested : fair;
 }
 
-/// Collective over `world`. Resolves `auto` by whether every rank has bf16 instructions.
+/// Collective over `world`. Resolves `auto` by whether every rank is faster in bf16.
 void resolve_precision(Config& config, World& world, bool native_bf16, Log& log) {
   std::array without_bf16 = {native_bf16 ? 0.0 : 1.0};
   world.sum(without_bf16);
@@ -62,7 +62,7 @@ void resolve_precision(Config& config, World& world, bool native_bf16, Log& log)
     log.info("on a CPU, {} rounds as a GPU would but is no faster: it is for studying the numerics",
              precision_name(config));
   } else if (precision == Precision::bf16 && without_bf16[0] > 0) {
-    log.info("bf16 is stored as such but multiplied in fp32, for want of bf16 instructions");
+    log.info("bf16 is stored as such but multiplied in fp32, for want of faster instructions");
   }
 }
 

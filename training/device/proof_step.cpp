@@ -146,6 +146,7 @@ Config small_config(Config config, Work work) {
   model.make_vocab_size_divisible_by = std::min<int64_t>(model.make_vocab_size_divisible_by, 8);
   model.padding_idx = std::min<int64_t>(model.padding_idx, 1);
   model.init_method_std = 1 / std::sqrt(model.hidden_size);  // for scores large enough that a wrong softmax shows
+  model.embedding_init_method_std = model.residual_init_method_std = model.head_init_method_std = -1;
 
   const int64_t length = std::clamp<int64_t>(config.data.seq_length, 32, kShortestCudnnSequence);
   model.sliding_window = attention_shape(config).window > 0 ? ceil_div(length, 3) : 0;
@@ -158,9 +159,12 @@ Config small_config(Config config, Work work) {
   config.model.lora.targets = LoraSpec().targets;  // the config's may name layers that this model lacks
   config.model.lora.modules_to_save.clear();
   config.parallel = {};
-  config.training = {.train_iters = 2, .global_batch_size = 1, .micro_batch_size = 1};
+  config.training = {
+      .train_iters = 2, .global_batch_size = 1, .micro_batch_size = 1, .logit_z_loss = config.training.logit_z_loss};
   // An update is about a tenth of a weight, so that a wrong one shows.
-  config.optimizer = {.schedule = {.style = DecayStyle::constant, .peak = 0.01}, .loss_scale = {.initial = 256}};
+  config.optimizer = {.type = config.optimizer.type,
+                      .schedule = {.style = DecayStyle::constant, .peak = 0.01},
+                      .loss_scale = {.initial = 256}};
   config.fp8.interval = 1;
   return config;
 }

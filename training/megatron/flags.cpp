@@ -23,6 +23,7 @@ constexpr auto kMegatronFlags = std::to_array<MegatronFlag>({
     {"hidden-dropout", "model.hidden_dropout"},
     {"attention-dropout", "model.attention_dropout"},
     {"init-method-std", "model.init_method_std"},
+    {"embedding-init-method-std", "model.embedding_init_method_std"},
     {"make-vocab-size-divisible-by", "model.make_vocab_size_divisible_by"},
     {"vocab-size", "model.vocab_size"},
     {"no-rope-freq", "model.no_rope_freq"},

@@ -11,6 +11,7 @@
 #include "model/hugging_face/config.h"
 #include "monitoring/memory_report.h"
 #include "monitoring/phase_times.h"
+#include "training/config/update_rules.h"
 #include "training/device/device.h"
 #include "training/monitors/routing.h"
 
@@ -20,6 +21,16 @@ namespace {
 constexpr double kSecondsBetweenStatuses = 5;  // each write of status.json waits for the disk
 
 void append(std::vector<Metric>& line, std::vector<Metric> more) { std::ranges::move(more, std::back_inserter(line)); }
+
+/// Says which parameters train how, unless AdamW takes them all.
+void log_optimizer(const Config& config, const Inventory& model, Log& log) {
+  const ElementsByMethod elements = count_by_method(config, model);
+  if (elements.muon == 0 && elements.frozen == 0) return;
+  log.info("optimizer: {}AdamW for {} parameters{}",
+           elements.muon > 0 ? fmt::format("Muon for {} and ", with_commas(elements.muon)) : "",
+           with_commas(elements.adamw),
+           elements.frozen > 0 ? fmt::format("; optimizer.groups freezes {}", with_commas(elements.frozen)) : "");
+}
 
 }  // namespace
 
@@ -128,6 +139,7 @@ std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
     line.push_back({"batch_size", static_cast<int64_t>(result.batch.samples)});
     line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.samples)});
   }
+  if (config_.training.logit_z_loss > 0) line.push_back({"logit_z_loss", result.logit_z_loss});
   append(line, routing_metrics(result.routing));
   append(line, since_last_line_.metrics(world_.size(), peak_flops_));
   return line;
@@ -185,6 +197,7 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
                  : "",
              with_commas(adapters), model.lora.rank);
   }
+  log_optimizer(rank.config, shard.inventory(), log);
   const Grid& grid = rank.grid;
   const BatchShare share = rank.batch_share();
   const ParallelConfig& parallel = rank.config.parallel;

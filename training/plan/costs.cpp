@@ -11,6 +11,13 @@ namespace {
 /// The rate of Lockstep's own GEMMs on a GPU, a bitwise run's and the experts', as a share of cuBLASLt's.
 constexpr double kOrderedGemmShare = 0.3;
 
+/// Absent unless the op is a GEMM that cuBLASLt can run.
+Tensor dense_operand_of(const Op& op) {
+  if (const auto* matmul = std::get_if<ops::Matmul>(&op)) return matmul->a;
+  if (const auto* batch = std::get_if<ops::BatchedMatmul>(&op)) return batch->a;
+  return {};
+}
+
 /// Absent unless the op is one of the experts' GEMMs.
 Tensor grouped_operand_of(const Op& op) {
   if (const auto* matmul = std::get_if<ops::GroupedMatmul>(&op)) return matmul->a;
@@ -24,8 +31,8 @@ double OpCosts::seconds(const Op& op) const {
   auto [kind, amount] = work_of(op, hardware_.product_edge);
   double rate =
       1e9 * (kind == OpWork::Kind::optimizer ? hardware_.optimizer_gb_per_sec : hardware_.elementwise_gb_per_sec);
-  if (const auto* matmul = std::get_if<ops::Matmul>(&op)) {
-    rate = hardware_.peak_flops(matmul->a.dtype()) * hardware_.product_efficiency;
+  if (const Tensor dense = dense_operand_of(op)) {
+    rate = hardware_.peak_flops(dense.dtype()) * hardware_.product_efficiency;
     if (config_.run.bitwise && hardware_.is_gpu()) rate *= kOrderedGemmShare;
   } else if (const Tensor operand = grouped_operand_of(op)) {
     rate = hardware_.peak_flops(operand.dtype()) * hardware_.product_efficiency;
@@ -40,7 +47,7 @@ double OpCosts::seconds(const Op& op) const {
 }
 
 int64_t OpCosts::gpu_workspace_bytes(const Op& op) const {
-  if (std::holds_alternative<ops::Matmul>(op)) return config_.run.bitwise ? 0 : kGpuMatmulWorkspaceBytes;
+  if (dense_operand_of(op)) return config_.run.bitwise ? 0 : kGpuMatmulWorkspaceBytes;
   if (attention_of(op) == nullptr) return 0;
   if (goes_to_cudnn(op)) return planned_cudnn_bytes(AttentionShape::of(op), cudnn_on(hardware_, config_));
   return std::holds_alternative<ops::AttentionBackward>(op) ? attention_of(op)->lse.bytes() : 0;

@@ -26,6 +26,9 @@ struct WorkCounter {
     return {OpWork::Kind::matmul, 2 * real(op.out.rows() + edge) * real(op.out.cols() + edge) *
                                       real(op.depth() + edge + leaves * kLeafDepth)};
   }
+  OpWork operator()(const ops::BatchedMatmul& op) const {
+    return {OpWork::Kind::matmul, real(op.count) * (*this)(op.item(0)).amount};
+  }
   /// As if the groups were equal.
   OpWork operator()(const ops::GroupedMatmul& op) const {
     return {OpWork::Kind::matmul,
@@ -44,9 +47,13 @@ struct WorkCounter {
   }
 
   OpWork operator()(const ops::GradientNorm& op) const { return {OpWork::Kind::optimizer, real(op.gradients.bytes())}; }
-  OpWork operator()(const ops::AdamW& op) const {
+  OpWork operator()(const ops::UpdateWeights& op) const {
+    // Muon's matrices have two passes over the gradients and none over a variance, which comes to the same.
     return {OpWork::Kind::optimizer, 8 * real(op.weights.bytes()) + real(op.working.bytes())};
   }
+  OpWork operator()(const ops::MuonMomentum& /*op*/) const { return {}; }  // counted with the update
+  OpWork operator()(const ops::NormalizeRows& op) const { return pass_over(op.in, op.in, op.out); }
+  OpWork operator()(const ops::Symmetrize& op) const { return pass_over(op.lower, op.term, op.out); }
 
   OpWork operator()(const ops::Zero& op) const { return pass_over(op.out); }
   OpWork operator()(const ops::Convert& op) const { return pass_over(op.in, op.out); }

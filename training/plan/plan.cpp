@@ -12,6 +12,7 @@
 #include "training/checkpoint/retention.h"
 #include "training/config/layout.h"
 #include "training/config/resolve.h"
+#include "training/config/update_rules.h"
 #include "training/plan/measurement.h"
 #include "training/weights/model_files.h"
 #include "training/weights/resume_state.h"
@@ -137,8 +138,9 @@ void count_parameters(const Config& config, Plan& plan) {
   const Inventory model = inventory_of(config.model);
   plan.parameters = model.model_parameters;
   plan.active_parameters = model.active_parameters;
-  plan.trained_parameters = model.trained_parameters;
-  plan.checkpoint_bytes = (1 + std::ssize(AdamW::kStateKinds)) * size_of(DType::fp32) * plan.trained_parameters;
+  const ElementsByMethod elements = count_by_method(config, model);
+  plan.trained_parameters = elements.adamw + elements.muon;
+  plan.checkpoint_bytes = elements.stored_values() * size_of(DType::fp32);
   plan.checkpoints_on_disk = most_checkpoints(config);
 }
 

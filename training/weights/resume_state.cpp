@@ -7,6 +7,7 @@
 #include "training/config/parse.h"
 #include "training/config/resolve.h"
 #include "training/config/schema.h"
+#include "training/config/update_rules.h"
 #include "training/weights/identity.h"
 #include "training/weights/lineage.h"
 #include "training/weights/loading.h"
@@ -179,6 +180,8 @@ ResumeState find_resume_state(Config& config, Need need, World& world, Log& log,
   }
   if (resume.resumed) resume.init_source = confirm_init_source(*resume.resumed, config, world, log);
   if (resume.has_weights()) resolve_with(resume, config, ranks.value_or(world.size()), world, log);
+  if (resume.resumed && need == Need::everything)
+    together(world, [&] { refuse_another_optimizer(config, saved_config(*resume.resumed)); });
   return resume;
 }
 

@@ -275,8 +275,8 @@ TEST_P(OpTest, ExpertsGradientsSumEachGroupsRows) {
   constexpr int64_t kOutputs = 70;
   constexpr float kStep = 0x1p-36F;
   for (const int64_t inputs : {1, 24}) {
-    const Matrix d_y = within_groups(random(kGroupedRows, kOutputs));
-    const Matrix x = within_groups(random(kGroupedRows, inputs));
+    const Matrix d_y = within_groups(gemm_operand(kGroupedRows, kOutputs));
+    const Matrix x = within_groups(gemm_operand(kGroupedRows, inputs));
     Matrix expected(kGroups * kOutputs, inputs, 1);
     const ops::GroupedGradient op{{put(std::vector(kOffsets.begin(), kOffsets.end())), 2},
                                   put(d_y, dtype(), 2),

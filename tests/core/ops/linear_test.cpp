@@ -66,8 +66,8 @@ TEST_P(OpTest, MatmulInEveryForm) {
   for (const auto& [m, n, k] : shapes) {
     for (int form = 0; form < 16; ++form) {
       SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << ", form " << form);
-      const Matrix a = random(m, k);
-      const Matrix b = random(k, n);
+      const Matrix a = gemm_operand(m, k);
+      const Matrix b = gemm_operand(k, n);
       const int64_t gap = form % 3 == 0 ? 3 : 0;
       ops::Matmul op{.transpose_a = form % 2 == 1, .transpose_b = form / 2 % 2 == 1, .accumulate = form / 4 % 2 == 1};
       op.a = put(op.transpose_a ? transpose(a) : a, dtype(), gap);
@@ -107,6 +107,65 @@ TEST_P(OpTest, MatmulOfManyBlocksInEveryDirection) {
                       .transpose_a = transposes,
                       .transpose_b = transposes});
       EXPECT_TRUE(get(out).values == expected.values) << m << "x" << n << "x" << k;
+    }
+  }
+}
+
+/// A CPU may round bf16 to blocks of int16, each value by at most 2⁻¹⁵ of the norm of 256 values along the depth.
+TEST_P(OpTest, ABf16MatmulKeepsEachRowsAndColumnsPrecisionAtAnyScale) {
+  if (dtype() != DType::bf16) return;
+  constexpr int64_t kDepth = 1300;
+  Matrix a = random(13, kDepth);
+  Matrix b = random(kDepth, 29);
+  for (int64_t k = 0; k < kDepth; ++k) {
+    for (int64_t i = 0; i < a.rows; ++i)
+      a(i, k) = std::ldexp(i == 0 ? 1.9921875 : a(i, k), static_cast<int>(8 * i - 48));
+    for (int64_t j = 0; j < b.cols; ++j)
+      b(k, j) = std::ldexp(j == 0 ? -1.9921875 : b(k, j), static_cast<int>(40 - 3 * j));
+    a(1, k) = k == 700 ? 1.9921875 : 0;  // with the constants above, the worst cases for int16 and for its sums
+    a(2, k) = 0;
+  }
+  const Matrix expected = add_product(Matrix(a.rows, b.cols), a, b);
+  for (const bool transposes : {false, true}) {
+    const Tensor out = output(a.rows, b.cols, DType::fp32);
+    run(ops::Matmul{.a = put(transposes ? transpose(a) : a),
+                    .b = put(transposes ? b : transpose(b)),
+                    .out = out,
+                    .transpose_a = transposes,
+                    .transpose_b = !transposes});
+    const Matrix actual = get(out);
+    for (int64_t i = 0; i < a.rows; ++i) {
+      for (int64_t j = 0; j < b.cols; ++j) {
+        double a_squares = 0;
+        double b_squares = 0;
+        for (int64_t k = 0; k < kDepth; ++k) {
+          a_squares += a(i, k) * a(i, k);
+          b_squares += b(k, j) * b(k, j);
+        }
+        EXPECT_NEAR(actual(i, j), expected(i, j), 0x1p-15 * std::sqrt(a_squares * b_squares)) << i << ", " << j;
+      }
+    }
+  }
+}
+
+TEST_P(OpTest, AMatmulPassesOnWhatIsNotFiniteAndNoFurther) {
+  for (const double bad : {NAN, INFINITY, -INFINITY}) {
+    for (int form = 0; form < 4; ++form) {
+      Matrix a = random(9, 600);
+      Matrix b = random(600, 27);
+      a(5, 300 + form) = b(599 - form, 25) = bad;
+      const Tensor out = output(9, 27);
+      run(ops::Matmul{.a = put(form % 2 == 1 ? transpose(a) : a),
+                      .b = put(form / 2 == 1 ? transpose(b) : b),
+                      .out = out,
+                      .transpose_a = form % 2 == 1,
+                      .transpose_b = form / 2 == 1});
+      const Matrix actual = get(out);
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < actual.rows; ++i) {
+        for (int64_t j = 0; j < actual.cols; ++j) wrong += std::isfinite(actual(i, j)) == (i == 5 || j == 25) ? 1 : 0;
+      }
+      EXPECT_EQ(wrong, 0) << bad << " in form " << form;
     }
   }
 }

@@ -54,6 +54,49 @@ TEST_P(OpTest, CrossEntropyOverShards) {
   }
 }
 
+TEST_P(OpTest, CrossEntropyAddsTheZLossAndItsGradient) {
+  constexpr int64_t kTokens = 6;
+  constexpr int64_t kWidth = 37;
+  const Matrix logits = random(kTokens, 2 * kWidth, 3);
+  std::vector<int32_t> labels = random_ids(kTokens, {0, logits.cols});
+  labels[4] = -1;
+  Matrix z_losses(1, kTokens);
+  double z_sum = 100;
+  Matrix gradient(kTokens, logits.cols);
+  for (int64_t t = 0; t < kTokens; ++t) {
+    if (labels[t] < 0) continue;
+    double total = 0;
+    for (int64_t id = 0; id < logits.cols; ++id) total += std::exp(logits(t, id));
+    z_sum += z_losses(0, t) = std::pow(std::log(total), 2);
+    for (int64_t id = 0; id < logits.cols; ++id)
+      gradient(t, id) = 0.5 * std::exp(logits(t, id)) / total * (1 + 2 * 0.125 * std::log(total));
+    gradient(t, labels[t]) -= 0.5;
+  }
+  for (const int64_t shards : {1, 2}) {
+    const int64_t width = logits.cols / shards;
+    const Tensor stats = output(shards * kTokens, 3, DType::fp32);
+    ops::LogitShard shard;
+    for (int64_t i = 0; i < shards; ++i) {
+      shard = {put(columns(logits, i * width, width)), put(labels), {i * width, (i + 1) * width}};
+      run(ops::LogitStats{shard, stats.slice_rows(i * kTokens, kTokens)});
+    }
+    const ops::CrossEntropy op{shard,
+                               stats,
+                               put(Matrix(1, 1), DType::fp64),
+                               true,
+                               0.5F,
+                               shards == 1,
+                               output(1, kTokens, DType::fp32),
+                               0.125F,
+                               put(Matrix(1, 1, 100), DType::fp64),
+                               output(1, kTokens, DType::fp32)};
+    run(op);
+    EXPECT_TRUE(within(get(op.z_sum)(0, 0), z_sum, tolerance(DType::fp32)));
+    EXPECT_TRUE(within(get(op.z_losses), z_losses, tolerance(DType::fp32)));
+    EXPECT_TRUE(within(get(shard.logits), columns(gradient, shard.vocabulary.begin, width), tolerance()));
+  }
+}
+
 TEST_P(OpTest, ALoneShardsCrossEntropyEqualsTheTwoOps) {
   // On a GPU the first row takes one warp, the second several, and the third the largest block.
   for (const auto& [vocabulary, width] : {std::pair(37, 37), {5003, 5120}, {33001, 33008}}) {

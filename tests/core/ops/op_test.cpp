@@ -38,6 +38,13 @@ Matrix OpTest::random(int64_t rows, int64_t cols, double deviation) {
   return matrix;
 }
 
+Matrix OpTest::gemm_operand(int64_t rows, int64_t cols) {
+  Matrix matrix = random(rows, cols);
+  if (dtype() != DType::bf16) return matrix;
+  for (double& value : matrix.values) value = std::round(value * 256) / 256;
+  return matrix;
+}
+
 std::vector<int32_t> OpTest::random_ids(int64_t count, Range range) {
   std::vector<int32_t> ids(count);
   for (int32_t& id : ids) id = static_cast<int32_t>(range.begin + static_cast<int64_t>(random_() % range.size()));

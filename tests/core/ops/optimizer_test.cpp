@@ -11,10 +11,19 @@
 namespace lockstep::test {
 namespace {
 
-// A matrix of three chunks, an empty shard, a copy that does not count, and a vector; with gaps in between.
-constexpr int64_t kSize = 40200;
-constexpr std::array<ops::Segment, 4> kSegments = {
-    {{0, 40001, 0, 1, 1}, {40001, 0, 3, 1, 1}, {40003, 50, 3, 0, 0}, {40100, 77, 4, 0, 1}}};
+// A matrix of three chunks, an empty shard, a copy that does not count, a vector, a matrix of two chunks for Muon and a
+// frozen one; with gaps in between. Their state lies elsewhere than they do.
+constexpr int64_t kSize = 57000;
+constexpr int64_t kChunks = 8;
+constexpr std::array<ops::Segment, 6> kSegments = {
+    {{0, 40001, 0, 1, 8, 200, {.weight_decay = 0.25}},
+     {40001, 0, 3, 1, 0, 0, {}},
+     {40003, 50, 3, 0, 40011, 3, {.lr_scale = 0.5, .weight_decay = 0.5}},
+     {40100, 77, 4, 1, 40064, 64, {}},
+     {40200, 16400, 5, 1, 40150, 0, {3, 0.125, 0.75, ops::UpdateMethod::muon}},
+     {56700, 33, 7, 1, 0, 0, {.method = ops::UpdateMethod::frozen}}}};
+
+bool is_in_the_norm(const ops::Segment& segment) { return segment.counts != 0 && segment.rule.has_mean(); }
 
 template <class Visit>
 void for_each_element(const Visit& visit) {
@@ -25,20 +34,21 @@ void for_each_element(const Visit& visit) {
 
 struct Table {
   Buffer rows;
-  explicit Table(Backend& backend) : rows(backend.allocate({"test"}, DType::int64, kSegments.size(), 5)) {
+  explicit Table(Backend& backend)
+      : rows(backend.allocate({"test"}, DType::int64, kSegments.size(), ops::Segment::kFields)) {
     backend.upload(kSegments.data(), rows);
   }
-  ops::SegmentTable segments() const { return {rows, 5}; }
+  ops::SegmentTable segments() const { return {rows, kChunks}; }
 };
 
 double reference_norm(const Matrix& gradients, double p) {
   double max = 0;
   long double sum = 0;
   for_each_element([&](const ops::Segment& segment, int64_t i) {
-    if (segment.counts != 0) max = std::max(max, std::abs(gradients(0, i)));
+    if (is_in_the_norm(segment)) max = std::max(max, std::abs(gradients(0, i)));
   });
   for_each_element([&](const ops::Segment& segment, int64_t i) {
-    if (segment.counts != 0) sum += std::pow(std::abs(gradients(0, i)) / max, p);
+    if (is_in_the_norm(segment)) sum += std::pow(std::abs(gradients(0, i)) / max, p);
   });
   return std::isinf(p) ? max : max * std::pow(static_cast<double>(sum), 1 / p);
 }
@@ -52,12 +62,13 @@ TEST_P(OpTest, GradientNormForEveryPower) {
       for (double& gradient : gradients.values) gradient *= size;
       std::fill_n(gradients.values.begin() + 16384, 16384, 0);  // a whole chunk
       gradients(0, 40010) = 1000 * size;                        // in the copy
+      gradients(0, 56710) = 1000 * size;                        // frozen
       gradients(0, 40011) = gradients(0, 40176) = 0;
 
       // As if three ranks took part, one of them with nothing.
       const Tensor parts = put(Matrix(3, 3), DType::fp64);
       const Tensor result = output(1, 3, DType::fp64);
-      const Tensor chunks = output(5, 3, DType::fp64);
+      const Tensor chunks = output(kChunks, 3, DType::fp64);
       for (const int64_t rank : {0, 2}) {
         run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, parts.slice_rows(rank, 1), chunks});
         EXPECT_EQ(get(chunks)(1, 2), 16384);
@@ -69,7 +80,7 @@ TEST_P(OpTest, GradientNormForEveryPower) {
       EXPECT_TRUE(within(clip(0, 1), std::min(1.0, 0.5 / (norm + 1e-6)), tolerance(DType::fp32)));
       int zeros = 0;
       for_each_element([&](const ops::Segment& segment, int64_t i) {
-        zeros += segment.counts != 0 && gradients(0, i) == 0 ? 1 : 0;
+        zeros += is_in_the_norm(segment) && gradients(0, i) == 0 ? 1 : 0;
       });
       EXPECT_EQ(clip(0, 2), 2 * zeros);
     }
@@ -85,7 +96,7 @@ TEST_P(OpTest, GradientNormNoticesEveryNonFiniteValue) {
         gradients(0, 20000) = bad;
         const Tensor part = output(1, 3, DType::fp64);
         const Tensor result = output(1, 3, DType::fp64);
-        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, part, output(5, 3, DType::fp64)});
+        run(ops::GradientNorm{put(gradients, DType::fp32), table.segments(), p, part, output(kChunks, 3, DType::fp64)});
         run(ops::ClipFactor{part, p, 1, result});
         EXPECT_FALSE(std::isfinite(get(result)(0, 0))) << bad << " among " << rest << " with p " << p;
       }
@@ -106,7 +117,7 @@ TEST_P(OpTest, ClipFactorUndoesTheLossScale) {
   }
 }
 
-TEST_P(OpTest, AdamWUpdatesOrSkips) {
+TEST_P(OpTest, UpdateWeightsFollowsEachRuleOrSkips) {
   const Table table(backend());
   for (const auto& [norm, skip] : {std::pair(4.0, false), {4.0, true}, {NAN, false}, {INFINITY, false}}) {
     Matrix weights = random(1, kSize);
@@ -115,27 +126,33 @@ TEST_P(OpTest, AdamWUpdatesOrSkips) {
     Matrix variance(1, kSize, 0.25);
     Matrix clip(1, 3);
     clip.values = {norm, 0.25, 0};
-    const ops::AdamW op{put(weights, DType::fp32),
-                        put(gradients, DType::fp32),
-                        put(mean, DType::fp32),
-                        put(variance, DType::fp32),
-                        dtype() != DType::fp32 ? put(weights) : Tensor(),
-                        table.segments(),
-                        put(clip, DType::fp64),
-                        {0.1F, 0.05F, 0.5F, 1.5F, 0.01F, 0.875F},
-                        skip,
-                        output(1, 1, DType::fp64)};
+    const ops::UpdateWeights op{put(weights, DType::fp32),
+                                put(gradients, DType::fp32),
+                                put(mean, DType::fp32),
+                                put(variance, DType::fp32),
+                                dtype() != DType::fp32 ? put(weights) : Tensor(),
+                                table.segments(),
+                                put(clip, DType::fp64),
+                                0.25,
+                                {0.1F, 0.05F, 0.5, 1.5F, 0.01F},
+                                skip,
+                                output(1, 1, DType::fp64)};
     run(op);
 
     const bool updates = std::isfinite(norm) && !skip;
     double squares = 0;
     for_each_element([&](const ops::Segment& segment, int64_t i) {
-      const double g = std::exchange(gradients(0, i), 0) * 0.25;
-      if (updates) {
-        mean(0, i) = 0.9 * mean(0, i) + 0.1 * g;
-        variance(0, i) = 0.95 * variance(0, i) + 0.05 * g * g;
-        weights(0, i) *= segment.decays != 0 ? 0.875 : 1;
-        weights(0, i) -= 0.5 * mean(0, i) / (1.5 * std::sqrt(variance(0, i)) + 0.01);
+      const double raw = std::exchange(gradients(0, i), 0);
+      const double rate = 0.25 * segment.rule.lr_scale;
+      if (updates && segment.rule.has_mean()) weights(0, i) *= 1 - rate * segment.rule.weight_decay;
+      if (updates && segment.rule.method == ops::UpdateMethod::muon) weights(0, i) -= rate * 0.75 * raw;
+      if (updates && segment.rule.has_variance()) {
+        const double g = raw * 0.25;
+        double& m = mean(0, segment.mean_offset + i - segment.offset);
+        double& v = variance(0, segment.variance_offset + i - segment.offset);
+        m = 0.9 * m + 0.1 * g;
+        v = 0.95 * v + 0.05 * g * g;
+        weights(0, i) -= rate * m / 0.5 / (1.5 * std::sqrt(v) + 0.01);
       }
       if (segment.counts != 0) squares += weights(0, i) * weights(0, i);
     });
@@ -146,6 +163,36 @@ TEST_P(OpTest, AdamWUpdatesOrSkips) {
     EXPECT_EQ(get(op.gradients), gradients);
     EXPECT_TRUE(within(get(op.sum_squares)(0, 0), squares, tolerance(DType::fp32)));
     EXPECT_TRUE(!op.working || within(get(op.working), weights, updates ? tolerance() : 0));
+  }
+}
+
+TEST_P(OpTest, MuonMomentumReplacesItsGradientsOrSkips) {
+  const Table table(backend());
+  for (const auto& [norm, skip, nesterov] :
+       {std::tuple(4.0, false, true), {4.0, false, false}, {4.0, true, true}, {NAN, false, true}}) {
+    Matrix gradients = random(1, kSize);
+    Matrix mean = random(1, kSize);
+    Matrix clip(1, 3);
+    clip.values = {norm, 0.25, 0};
+    const ops::MuonMomentum op{put(gradients, DType::fp32),
+                               put(mean, DType::fp32),
+                               table.segments(),
+                               put(clip, DType::fp64),
+                               0.125F,
+                               nesterov,
+                               skip};
+    run(op);
+    const bool updates = std::isfinite(norm) && !skip;
+    const ops::Segment& segment = kSegments[4];
+    for (int64_t i = 0; i < segment.size; ++i) {
+      const double g = 0.25 * std::exchange(gradients(0, segment.offset + i), 0);
+      double& m = mean(0, segment.mean_offset + i);
+      if (!updates) continue;
+      m = 0.875 * m + 0.125 * g;
+      gradients(0, segment.offset + i) = nesterov ? 0.125 * g + 0.875 * m : m;
+    }
+    EXPECT_TRUE(within(get(op.gradients), gradients, updates ? tolerance(DType::fp32) : 0));
+    EXPECT_TRUE(within(get(op.mean), mean, updates ? tolerance(DType::fp32) : 0));
   }
 }
 
