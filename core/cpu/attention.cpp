@@ -21,10 +21,10 @@ struct GroupQueue {
 /// One thread's work on one group, in its own part of the workspace.
 class GroupWorker {
  public:
-  GroupWorker(const ops::Attention& op, bool is_backward, int64_t group, int thread, const Tensor& workspace)
-      : op_(op),
-        plan_(op),
-        group_{group / op.kv_heads(), group % op.kv_heads(), {0, op.seq_length}},
+  GroupWorker(const AttentionPlan& plan, bool is_backward, int64_t group, int thread, const Tensor& workspace)
+      : op_(plan.op()),
+        plan_(plan),
+        group_{group / op_.kv_heads(), group % op_.kv_heads(), {0, op_.seq_length}},
         queue_(*reinterpret_cast<GroupQueue*>(workspace.data<float>() + (1 + group) * AttentionPlan::kLineFloats)),
         parts_{workspace.data<float>() + plan_.queue_floats(), plan_.thread_floats(is_backward)},
         thread_(thread),
@@ -33,7 +33,7 @@ class GroupWorker {
   bool has_units_left() const { return std::atomic_ref(queue_.taken).load(std::memory_order_relaxed) < plan_.units(); }
 
   void forward() {
-    const PackedKeys packed{.k = pack_by_key(op_.k), .weighted = is_paired() ? pair_keys(op_.v) : pack_by_key(op_.v)};
+    const PackedKeys packed{.k = pack_for_dots(op_.k), .weighted = pack_as_weighted(op_.v)};
     for_each_unit(packed, [](QueryTile& tile, int64_t /*unit*/) HWY_ATTR { tile.forward(); });
   }
 
@@ -44,8 +44,8 @@ class GroupWorker {
       std::fill(parts_[thread_] + plan_.forward_floats(), parts_[thread_ + 1], 0.0F);
       starter.store(thread_ + 1, std::memory_order_release);
     }
-    PackedKeys packed{.k = pack_by_key(op_.k), .v = pack_by_key(op_.v)};
-    packed.weighted = is_paired() ? pair_keys(op_.k) : packed.k;
+    PackedKeys packed{.k = pack_for_dots(op_.k), .v = pack_for_dots(op_.v)};
+    packed.weighted = plan_.dot_terms() == Terms::floats ? packed.k.words : pack_as_weighted(op_.k);
     while (starter.load(std::memory_order_acquire) == 0) std::this_thread::yield();
 
     const Tile d_k{parts_[starter - 1] + plan_.forward_floats(), plan_.padded_head()};
@@ -61,14 +61,25 @@ class GroupWorker {
   }
 
  private:
-  bool is_paired() const { return plan_.terms() != Terms::floats; }
   Tile take(int64_t rows, int64_t stride) { return {std::exchange(free_, free_ + rows * stride), stride}; }
 
+  HWY_NOINLINE DotOperand pack_for_dots(const Tensor& tensor) {
+    const Tile words = pack_by_key(tensor, plan_.dot_terms(), plan_.padded_words());
+    if (!is_int16(plan_.dot_terms())) return {words};
+    float* units = take(1, plan_.unit_floats()).data;
+    for (int64_t key = 0; key < plan_.padded_length(); ++key)
+      units[key] = convert_row_to_int16(words[key], words.stride);
+    return {words, units};
+  }
+  Tile pack_as_weighted(const Tensor& tensor) {
+    return plan_.terms() == Terms::floats ? pack_by_key(tensor, Terms::floats, plan_.padded_head()) : pair_keys(tensor);
+  }
+
   /// Packs the group's keys or values as [key, word of channels].
-  HWY_NOINLINE Tile pack_by_key(const Tensor& tensor) {
+  HWY_NOINLINE Tile pack_by_key(const Tensor& tensor, Terms terms, int64_t words) {
     const int64_t keys = plan_.padded_length();
-    const Tile to = take(keys, plan_.padded_words());
-    with_words(group_.in(tensor, op_), plan_.terms(), [=](auto source) HWY_ATTR {
+    const Tile to = take(keys, words);
+    with_words(group_.in(tensor, op_), terms, [=](auto source) HWY_ATTR {
       for (int64_t key = 0; key < keys; ++key) {
         for (int64_t word = 0; word < to.stride; word += kLanes) {
           source.prefetch(key + kRowsAhead, word * source.kValues);
@@ -97,7 +108,8 @@ class GroupWorker {
     for (int64_t unit = take_unit(); unit < plan_.units(); unit = take_unit()) {
       const int64_t first = (plan_.query_tiles() - 1 - unit / heads) * kTile;
       QueryTile tile(
-          op_, {group_.sequence, group_.head * heads + unit % heads, group_.positions.overlap({first, first + kTile})},
+          plan_,
+          {group_.sequence, group_.head * heads + unit % heads, group_.positions.overlap({first, first + kTile})},
           packed, parts_[thread_]);
       body(tile, unit);
     }
@@ -110,7 +122,7 @@ class GroupWorker {
   }
 
   const ops::Attention& op_;
-  AttentionPlan plan_;
+  const AttentionPlan& plan_;
   HeadRows group_;
   GroupQueue& queue_;
   Tile parts_;  ///< a row for each thread's part of the workspace
@@ -128,11 +140,11 @@ void share_groups(const ops::Attention& op, bool is_backward, const Tensor& work
   const int64_t threads = std::min<int64_t>(thread_count(), plan.groups() * plan.units());
   parallel_tasks(threads, [&](int64_t task, int thread) HWY_ATTR {
     for (int64_t group = started++; group < plan.groups(); group = started++) {
-      GroupWorker worker(op, is_backward, group, thread, workspace);
+      GroupWorker worker(plan, is_backward, group, thread, workspace);
       work(worker, true);
     }
     for (int64_t i = 0; i < plan.groups() && plan.units() > 1; ++i) {
-      GroupWorker worker(op, is_backward, (task + i) % plan.groups(), thread, workspace);
+      GroupWorker worker(plan, is_backward, (task + i) % plan.groups(), thread, workspace);
       if (worker.has_units_left()) work(worker, false);
     }
   });

@@ -24,12 +24,20 @@ class AttentionPlan {
   static constexpr int64_t kScoreTiles = 4;   ///< the number of tiles of kTile × kTile that a thread has
   static constexpr int64_t kLineFloats = 16;  ///< counters that threads share are a cache line apart
 
-  explicit AttentionPlan(const ops::Attention& op) : op_(op) {}
+  /// Make it on the thread that runs the op, which knows whether the run is bitwise.
+  explicit AttentionPlan(const ops::Attention& op)
+      : op_(op),
+        dot_terms_(is_bitwise() || op.seq_length < kShortestForInt16 ? terms() : fastest_terms_for(op.q.dtype())) {}
 
+  const ops::Attention& op() const { return op_; }
+  /// The terms of the GEMMs that sum over positions. They are exact, so that no token's rounding depends on a later
+  /// one.
   Terms terms() const { return exact_terms_for(op_.q.dtype()); }
+  /// The terms of the dot products over a head's channels: of queries with keys, and of d_out with values.
+  Terms dot_terms() const { return dot_terms_; }
   int64_t padded_head() const { return round_up(op_.head_size, kWidestVector); }
   /// The head size in packed words (see `Terms`), as the inner dimension of a GEMM.
-  int64_t head_words() const { return ceil_div(op_.head_size, values_in_a_word(terms())); }
+  int64_t head_words() const { return ceil_div(op_.head_size, values_in_a_word(dot_terms_)); }
   int64_t padded_words() const { return round_up(head_words(), kWidestVector); }
   int64_t padded_length() const { return round_up(op_.seq_length, 2); }
   int64_t query_tiles() const { return ceil_div(op_.seq_length, kTile); }
@@ -42,9 +50,10 @@ class AttentionPlan {
   // values, and in the backward pass the sums for d_k and d_v and the units' progress, of the group that it started.
   int64_t queue_floats() const { return (1 + groups()) * kLineFloats; }
   int64_t tile_floats() const { return kTile * (kHeadTiles * padded_head() + kScoreTiles * kTile); }
+  int64_t unit_floats() const { return is_int16(dot_terms_) ? round_up(padded_length(), kLineFloats) : 0; }
   int64_t forward_floats() const {
-    const int64_t paired = terms() == Terms::floats ? 0 : padded_head() / 2;
-    return tile_floats() + padded_length() * (2 * padded_words() + paired);
+    const int64_t weighted = dot_terms_ == Terms::floats ? 0 : padded_head() / values_in_a_word(terms());
+    return tile_floats() + padded_length() * (2 * padded_words() + weighted) + 2 * unit_floats();
   }
   int64_t sums_floats() const { return 2 * padded_length() * padded_head(); }
   int64_t thread_floats(bool is_backward) const {
@@ -56,7 +65,9 @@ class AttentionPlan {
 
  private:
   static constexpr int64_t kWidestVector = 16;
+  static constexpr int64_t kShortestForInt16 = 128;  ///< below that, converting takes as long as it saves
   const ops::Attention& op_;
+  Terms dot_terms_;
 };
 
 }  // namespace lockstep::cpu

@@ -197,10 +197,14 @@ class Worker {
     const TileKernel kernel = kernels_[ceil_div(cols.size(), kLanes) - 1];
 
     if (op_.fixed_point) return add_leaves(kernel, task, rows, cols);
-    if (rows.size() == kTileRows && cols.size() % kLanes == 0 && out_.dtype() == DType::fp32 &&
-        added_.dtype() == DType::fp32) {
-      if (added_) task.added = added_.data<float>(adds_bias_ ? 0 : rows.begin) + cols.begin;
+    const bool is_whole = rows.size() == kTileRows && cols.size() % kLanes == 0;
+    const bool kernel_adds = is_whole && added_ && added_.dtype() == DType::fp32;
+    const bool is_left_to_add = added_ && !kernel_adds;
+    if (kernel_adds) {
+      task.added = added_.data<float>(adds_bias_ ? 0 : rows.begin) + cols.begin;
       task.added_stride = adds_bias_ ? 0 : added_.stride();
+    }
+    if (is_whole && out_.dtype() == DType::fp32 && !is_left_to_add) {
       task.out = out_.data<float>(rows.begin) + cols.begin;
       task.out_stride = out_.stride();
       kernel(task);
@@ -210,13 +214,31 @@ class Worker {
     task.out = sums[0];
     task.out_stride = kTileCols;
     kernel(task);
+    if (is_whole && out_.dtype() == DType::bf16) return round_tile(sums, rows.begin, cols, is_left_to_add);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const Row added(added_, adds_bias_ ? 0 : row);
+      const Row added(is_left_to_add ? added_ : Tensor(), adds_bias_ ? 0 : row);
       const Row out(out_, row);
       for_each_vector(cols.size(), [&](Lanes at) HWY_ATTR {
         const Real sum = load(sums[row - rows.begin] + at.first);
         out.set(at + cols.begin, added ? sum + added[at + cols.begin] : sum);
       });
+    }
+  }
+
+  /// Writes a whole tile of a bf16 result, which with a shallow depth is a good part of the tile's time.
+  LOCKSTEP_ELEMENT void round_tile(const float (&sums)[kTileRows][kTileCols], int64_t top, Range cols,
+                                   bool adds) const {
+    uint16_t* const out = out_.data<uint16_t>(top) + cols.begin;
+    const uint16_t* const added = adds ? added_.data<uint16_t>(adds_bias_ ? 0 : top) + cols.begin : nullptr;
+    const int64_t stride = out_.stride();
+    const int64_t added_stride = adds_bias_ ? 0 : added_.stride();
+    for (int64_t col = 0; col < cols.size(); col += kLanes) {
+      const auto value = [&](int64_t r) HWY_ATTR __attribute__((always_inline)) {
+        return adds ? load(sums[r] + col) + load(added + r * added_stride + col) : load(sums[r] + col);
+      };
+#pragma GCC unroll 4
+      for (int64_t r = 0; r < kTileRows; r += 2)
+        store_two(value(r), value(r + 1), out + r * stride + col, out + (r + 1) * stride + col);
     }
   }
 

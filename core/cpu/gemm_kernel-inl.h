@@ -152,7 +152,7 @@ using TileKernel = void (*)(const TileTask&);
 /// The micro-kernels for tiles that are one, two and three vectors wide.
 inline std::array<TileKernel, kTileVectors> tile_kernels(Terms terms, bool transposed) {
   std::array<TileKernel, kTileVectors> kernels{};
-  with_any_terms(terms, [&](auto kind) HWY_ATTR {
+  with_terms(terms, [&](auto kind) HWY_ATTR {
     kernels = {multiply_tile<kind, 1, false>, multiply_tile<kind, 2, false>, multiply_tile<kind, 3, false>};
     if (transposed)
       kernels = {multiply_tile<kind, 1, true>, multiply_tile<kind, 2, true>, multiply_tile<kind, 3, true>};
@@ -270,8 +270,7 @@ HWY_NOINLINE inline void convert_block(int64_t cols, Panels block) {
     for (int64_t first = 0; first < block.words; first += kUnitWords) {
       for (int64_t col = panel; col < std::min(panel + kTileCols, cols); col += kLanes) {
         const Tile column = block.column(col, cols);
-        store(convert_to_int16(column[first], column.stride, std::min(kUnitWords, block.words - first),
-                               [](Real squares) HWY_ATTR { return squares; }),
+        store(convert_columns_to_int16(column[first], column.stride, std::min(kUnitWords, block.words - first)),
               column[block.words + first / kUnitWords]);
       }
     }
@@ -284,7 +283,6 @@ HWY_NOINLINE inline void convert_strip([[maybe_unused]] float* strip, [[maybe_un
   static_assert(kLanes == 2 * kTileRows, "a vector of a transposed strip is two words of a tile's rows");
   const auto join_halves = [](Real sums)
                                HWY_ATTR { return sums + hn::ConcatLowerUpper(FloatTag(), sums.raw, sums.raw); };
-  const auto join_all = [](Real sums) HWY_ATTR { return Real(hn::SumOfLanes(FloatTag(), sums.raw)); };
   for (int64_t row = 0; row < round_up(rows, kTileRows); row += is_transposed ? kTileRows : 1) {
     float* const own = strip + row * kRowWords;
     for (int64_t first = 0, unit = kFirstUnitOfA; first < words; first += kUnitWords, ++unit) {
@@ -292,7 +290,7 @@ HWY_NOINLINE inline void convert_strip([[maybe_unused]] float* strip, [[maybe_un
       if (is_transposed) {
         store(convert_to_int16(own + first * kTileRows, kLanes, count / 2, join_halves), own + unit * kTileRows);
       } else {
-        own[unit] = hn::GetLane(convert_to_int16(own + first, kLanes, count / kLanes, join_all).raw);
+        own[unit] = convert_row_to_int16(own + first, count);
       }
     }
   }

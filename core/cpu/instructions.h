@@ -23,7 +23,7 @@ struct InstructionSet {
   std::string name;
   int64_t highway_target = 0;
   Terms bf16_terms = Terms::floats;
-  /// What the linear layers' bf16 GEMMs use instead, if it is faster: `int16` or `int16_vnni`.
+  /// What bf16 GEMMs that may round their operands use instead, if it is faster: `int16` or `int16_vnni`.
   std::optional<Terms> int16_terms;
   bool has_amx = false;
 

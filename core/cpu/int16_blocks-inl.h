@@ -5,7 +5,8 @@
 // the inverse of that power. So:
 //
 // - no value overflows int16, and by the Cauchy–Schwarz inequality no sum over a block overflows int32;
-// - a value of at least 1/128 of its block's norm stays exact, and any other is off by at most 2⁻¹⁵ of that norm;
+// - a value of at least a hundredth of its block's norm stays exact, and any other is off by at most about 2⁻¹⁵ of that
+// norm;
 // - a block's products are summed exactly, and then scaled by both units and added in fp32.
 //
 // The unit is NaN if the block has a NaN, an infinity or a norm beyond 2⁶³, so all results that depend on it are NaN.
@@ -59,6 +60,17 @@ LOCKSTEP_ELEMENT Real convert_to_int16(float* words, int64_t stride, int64_t vec
 #pragma GCC unroll 4
   for (int64_t i = 0; i < vectors; ++i) store(to_int16_pair(load(words + i * stride), scale), words + i * stride);
   return mul_add(bound, 0.0F, unit);
+}
+
+/// The same where each lane is a block: one column of a matrix.
+LOCKSTEP_ELEMENT Real convert_columns_to_int16(float* first, int64_t stride, int64_t words) {
+  return convert_to_int16(first, stride, words, [](Real squares) HWY_ATTR { return squares; });
+}
+
+/// The same for one block whose words lie in a row, in whole vectors.
+LOCKSTEP_ELEMENT float convert_row_to_int16(float* first, int64_t words) {
+  const auto join = [](Real squares) HWY_ATTR { return Real(hn::SumOfLanes(FloatTag(), squares.raw)); };
+  return hn::GetLane(convert_to_int16(first, kLanes, words / kLanes, join).raw);
 }
 
 /// The int32 sums of a block, as floats.

@@ -37,7 +37,7 @@ HWY_NOINLINE double spin_with(int64_t rounds) {
 
 double spin(Terms terms, int64_t rounds) {
   double flops = 0;
-  with_any_terms(terms, [&](auto kind) HWY_ATTR { flops = spin_with<kind>(rounds); });
+  with_terms(terms, [&](auto kind) HWY_ATTR { flops = spin_with<kind>(rounds); });
   return flops;
 }
 

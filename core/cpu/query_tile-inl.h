@@ -3,7 +3,7 @@
 // Scores are held transposed, [key, query]. The softmax then runs down the columns, one query a lane, with no sums
 // across lanes; and only a tile's queries need transposing, once, instead of every tile of keys that they meet.
 //
-// A "word" is 32 bits along a GEMM's inner dimension: one fp32 value, or a pair of bf16 values (see `Terms`).
+// A "word" is 32 bits along a GEMM's inner dimension: one fp32 value, or a pair of 16-bit values (see `Terms`).
 #if defined(LOCKSTEP_CORE_CPU_QUERY_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOCKSTEP_CORE_CPU_QUERY_TILE_INL_H
 #undef LOCKSTEP_CORE_CPU_QUERY_TILE_INL_H
@@ -40,10 +40,16 @@ struct HeadRows {
   }
 };
 
-/// A group's keys and values, packed as words. Without bf16 pairs, `weighted` needs no layout of its own.
+/// An operand of the dot products over channels.
+struct DotOperand {
+  Tile words;
+  float* units = nullptr;  ///< for int16: that of each key, or of each query
+};
+
+/// A group's keys and values, packed as words. Where all words are floats, `weighted` needs no layout of its own.
 struct PackedKeys {
-  Tile k;         ///< [key, word of channels]
-  Tile v;         ///< [key, word of channels]; only the backward pass has it
+  DotOperand k;   ///< [key, word of channels]
+  DotOperand v;   ///< [key, word of channels]; only the backward pass has it
   Tile weighted;  ///< [word of keys, channel]: what the scores multiply, which is v, or in the backward pass k
 };
 
@@ -67,9 +73,9 @@ struct KeySums {
 /// Up to kTile queries of one head, and one thread's scratch memory for working on them.
 class QueryTile {
  public:
-  QueryTile(const ops::Attention& op, const HeadRows& queries, const PackedKeys& packed, float* scratch)
-      : op_(op), queries_(queries), packed_(packed), scratch_(scratch) {
-    pack_transposed(op.q, q_t_);
+  QueryTile(const AttentionPlan& plan, const HeadRows& queries, const PackedKeys& packed, float* scratch)
+      : plan_(plan), op_(plan.op()), queries_(queries), packed_(packed), scratch_(scratch) {
+    pack_transposed(op_.q, q_t_);
     for (int64_t i = 0; i < count_; ++i) first_[i] = static_cast<float>(first_visible(i));
   }
 
@@ -149,12 +155,15 @@ class QueryTile {
   // ---- Packing and unpacking
 
   /// Packs these queries' rows of `tensor` as [word of channels, query].
-  HWY_NOINLINE void pack_transposed(const Tensor& tensor, Tile to) const {
-    with_words(queries_.in(tensor, op_), terms_, [=, this](auto source) HWY_ATTR {
+  HWY_NOINLINE void pack_transposed(const Tensor& tensor, DotOperand operand) const {
+    const Tile to = operand.words;
+    with_words(queries_.in(tensor, op_), dot_terms_, [=, this](auto source) HWY_ATTR {
       for (int64_t i = 0; i < padded_count_; i += kLanes) {
         for (int64_t word = 0; word < head_words_; word += kLanes) transpose_square(source, i, word, to.from(word, i));
       }
     });
+    for (int64_t i = 0; is_int16(dot_terms_) && i < padded_count_; i += kLanes)
+      store(convert_columns_to_int16(to[0] + i, to.stride, head_words_), operand.units + i);
   }
 
   /// Packs these queries' rows of `tensor` as [word of queries, channel]. The queries of a pair are a vector apart, so
@@ -188,9 +197,10 @@ class QueryTile {
   // ---- The GEMMs, for the queries from low_ to high_
 
   /// to[key, query] = by_key[key, channel] × by_query[channel, query].
-  void dot_with(Tile by_key, Range keys, Tile by_query, Tile to) const {
-    multiply(terms_, {to.from(0, low_), plain(by_key.from(keys.begin, 0)), by_query.from(0, low_), keys.size(),
-                      high_ - low_, head_words_});
+  void dot_with(DotOperand by_key, Range keys, DotOperand by_query, Tile to) const {
+    multiply(dot_terms_, {to.from(0, low_), plain(by_key.words.from(keys.begin, 0)), by_query.words.from(0, low_),
+                          keys.size(), high_ - low_, head_words_, false,
+                          by_key.units != nullptr ? by_key.units + keys.begin : nullptr, by_query.units + low_});
   }
   /// result[channel, query] = or += weightedᵀ[channel, key] × weights[key, query].
   void add_weighted_sum(Range keys, Tile weights, bool accumulate) const {
@@ -349,16 +359,18 @@ class QueryTile {
     }
   }
 
+  const AttentionPlan& plan_;
   const ops::Attention& op_;
   HeadRows queries_;
   PackedKeys packed_;
   float* scratch_;
-  Terms terms_ = AttentionPlan(op_).terms();
+  Terms terms_ = plan_.terms();
+  Terms dot_terms_ = plan_.dot_terms();
   int64_t values_ = values_in_a_word(terms_);  ///< the values in a word: 1 or 2
   int64_t count_ = queries_.positions.size();
   int64_t padded_count_ = round_up(count_, values_* kLanes);  ///< count_, padded with queries of zeros
-  int64_t head_words_ = AttentionPlan(op_).head_words();
-  int64_t width_ = AttentionPlan(op_).padded_head();
+  int64_t head_words_ = plan_.head_words();
+  int64_t width_ = plan_.padded_head();
   float scale_ = op_.scale();
   float to_exponent_ = scale_ * std::numbers::log2e_v<float>;
   float cap_ = op_.soft_cap / scale_;  ///< the soft cap on unscaled scores
@@ -372,8 +384,9 @@ class QueryTile {
   Tile q_ = take(kTile, width_);
   Tile d_out_ = take(kTile, width_);
   // [word of channels, query]
-  Tile q_t_ = take(width_, kTile);
-  Tile d_out_t_ = take(width_, kTile);
+  float units_[2][kTile];
+  DotOperand q_t_{take(width_, kTile), units_[0]};
+  DotOperand d_out_t_{take(width_, kTile), units_[1]};
   /// [channel, query]: out, or d_q
   Tile result_t_ = take(width_, kTile);
   // [key, query]

@@ -99,14 +99,32 @@ LOCKSTEP_ELEMENT Real load(const uint16_t* from) {
   return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), hn::LoadU(HalfWordTag(), from))));
 }
 
-/// Stores as bf16, rounding as BFloat16 does; Highway 1.0's own conversion truncates.
-LOCKSTEP_ELEMENT void store(Real value, uint16_t* to) {
+/// Each lane's bits as bf16, in the low half of a word, rounded as BFloat16 does. Highway 1.0's own conversion
+/// truncates.
+LOCKSTEP_ELEMENT hn::Vec<IntTag> bf16_bits_of(Real value) {
   const WordTag tag;
   const auto is_number = hn::RebindMask(tag, hn::Eq(value.raw, value.raw));
   const auto word = hn::BitCast(tag, value.raw);
   const auto bias = hn::Add(hn::And(hn::ShiftRight<16>(word), hn::Set(tag, 1U)), hn::Set(tag, 0x7FFFU));
-  const auto rounded = hn::IfThenElse(is_number, hn::ShiftRight<16>(hn::Add(word, bias)), hn::Set(tag, 0x7FC0U));
-  hn::StoreU(hn::DemoteTo(HalfWordTag(), hn::BitCast(IntTag(), rounded)), HalfWordTag(), to);
+  return hn::BitCast(IntTag(),
+                     hn::IfThenElse(is_number, hn::ShiftRight<16>(hn::Add(word, bias)), hn::Set(tag, 0x7FC0U)));
+}
+
+/// Stores as bf16.
+LOCKSTEP_ELEMENT void store(Real value, uint16_t* to) {
+  hn::StoreU(hn::DemoteTo(HalfWordTag(), bf16_bits_of(value)), HalfWordTag(), to);
+}
+
+/// Two such stores, which on AVX2 share the instructions that narrow them.
+LOCKSTEP_ELEMENT void store_two(Real first, Real second, uint16_t* to_first, uint16_t* to_second) {
+#if HWY_TARGET == HWY_AVX2
+  const __m256i both =
+      _mm256_permute4x64_epi64(_mm256_packus_epi32(bf16_bits_of(first).raw, bf16_bits_of(second).raw), 0xD8);
+  _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(to_second), reinterpret_cast<__m128i*>(to_first), both);
+#else
+  store(first, to_first);
+  store(second, to_second);
+#endif
 }
 
 // Where x86 has no F16C, Highway 1.0's own conversions of fp16 truncate, and know neither infinity nor NaN.

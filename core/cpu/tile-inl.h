@@ -7,7 +7,7 @@
 #define LOCKSTEP_CORE_CPU_TILE_INL_H
 #endif
 
-#include "core/cpu/words-inl.h"
+#include "core/cpu/int16_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -53,6 +53,9 @@ struct TileGemm {
   int64_t cols;
   int64_t depth;
   bool accumulate = false;
+  // For int16, whose blocks here span the whole depth: the unit of each row of a, and of each column of b.
+  const float* a_units = nullptr;
+  const float* b_units = nullptr;
 };
 
 constexpr int kBlockRows = 6;
@@ -77,10 +80,14 @@ LOCKSTEP_ELEMENT void multiply_block(const TileGemm& gemm, int64_t row, int64_t 
     }
   }
   const bool accumulate = gemm.accumulate;
+  [[maybe_unused]] const float* const a_units = gemm.a_units;
+  [[maybe_unused]] const float* const b_units = gemm.b_units;
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
+      if constexpr (is_int16(kTerms))
+        sums[r][v] = from_int32(sums[r][v]) * a_units[row + r] * load(b_units + col + v * kLanes);
       float* to = out[r] + v * kLanes;
       store(accumulate ? load(to) + sums[r][v] : sums[r][v], to);
     }

@@ -67,26 +67,20 @@ LOCKSTEP_ELEMENT Real add_terms(Real a, Real b, Real sum) {
   return mul_add(first_of(a), first_of(b), mul_add(second_of(a), second_of(b), sum));
 }
 
-/// Calls `body` with a `std::integral_constant` of the terms, which must not be int16.
+/// Calls `body` with a `std::integral_constant` of the terms.
 template <class Body>
 LOCKSTEP_ELEMENT void with_terms(Terms terms, const Body& body) {
   if (terms == Terms::floats) return body(std::integral_constant<Terms, Terms::floats>());
   if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON) {
     if (terms == Terms::pairs) return body(std::integral_constant<Terms, Terms::pairs>());
   }
-  body(std::integral_constant<Terms, Terms::emulated_pairs>());
-}
-
-/// The same for all terms.
-template <class Body>
-LOCKSTEP_ELEMENT void with_any_terms(Terms terms, const Body& body) {
   if constexpr (HWY_TARGET == HWY_AVX2) {
     if (terms == Terms::int16) return body(std::integral_constant<Terms, Terms::int16>());
   }
   if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
     if (terms == Terms::int16_vnni) return body(std::integral_constant<Terms, Terms::int16_vnni>());
   }
-  with_terms(terms, body);
+  body(std::integral_constant<Terms, Terms::emulated_pairs>());
 }
 
 /// Transposes, in place, the square matrix that has these vectors as its rows. Each round moves one bit of an element's
