@@ -3,8 +3,9 @@
 
     tools/bench/compare.py [--workloads tiny ...] [--dtypes fp32 bf16] [--modes eager compile] [--avx2] [--lora 16]
 
-The ratio is to PyTorch's faster mode, and its memory is that of its leaner one. Run it with a Python that has torch
-and transformers, such as build/peers/bin/python after tools/dev/interop, on a machine that is doing nothing else.
+The ratio is to PyTorch's faster mode, and for `auto` also to its faster precision. Its memory is that of its leaner
+mode. Run it with a Python that has torch and transformers,
+such as build/peers/bin/python after tools/dev/interop, on a machine that is doing nothing else.
 """
 
 import argparse
@@ -24,15 +25,20 @@ AVX2 = {
 def compare(workload: str, dtype: str, args: argparse.Namespace) -> None:
     steps = args.steps * (30 if workload == "tiny" else 1)
     ours_command = bench(args.program, workload, dtype, steps)
-    peer_command = [sys.executable, str(HERE / "torch_step.py"), workload, f"--dtype={dtype}", f"--steps={steps}"]
+    peer_command = [sys.executable, str(HERE / "torch_step.py"), workload, f"--steps={steps}"]
     if args.lora:
         ours_command += [f"lora.rank={args.lora}", f"lora.alpha={2 * args.lora}"]
         peer_command += [f"--lora={args.lora}"]
     flags = {"eager": f"--patience={args.patience}", "compile": "--compile"}
-    commands = {mode: [*peer_command, flags[mode]] for mode in args.modes}
+    commands = {
+        f"{mode}, {theirs}" if dtype == "auto" else mode: [*peer_command, f"--dtype={theirs}", flags[mode]]
+        for mode in args.modes
+        for theirs in (["fp32", "bf16"] if dtype == "auto" else [dtype])
+    }
     results = in_turn({"ours": ours_command, **commands}, args.rounds, AVX2 if args.avx2 else None)
 
     ours = results.pop("ours")
+    finished = {mode: runs for mode, runs in results.items() if not any(result["gave_up"] for result in runs)}
     mode, peer = max(results.items(), key=lambda item: median(item[1], "tokens_per_sec"))
     below, above = ("< ", "> ") if any(result["gave_up"] for result in peer) else ("", "")
     print_row(
@@ -43,14 +49,14 @@ def compare(workload: str, dtype: str, args: argparse.Namespace) -> None:
         above + ratio(ours, peer),
         f"{median(ours, 'mfu'):.0%}",
         f"{median(ours, 'peak_rss_mb'):,.0f}",
-        f"{above}{min(median(runs, 'peak_rss_mb') for runs in results.values()):,.0f}",
+        f"{above}{min(median(runs, 'peak_rss_mb') for runs in (finished or results).values()):,.0f}",
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--dtypes", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument("--dtypes", nargs="+", choices=["fp32", "bf16", "auto"], default=["fp32", "bf16"])
     parser.add_argument("--modes", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
     parser.add_argument("--rounds", type=positive, default=3, help="runs of each side")
     parser.add_argument("--steps", type=positive, default=3, help="timed steps in a run; 30 times as many for tiny")

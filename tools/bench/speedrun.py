@@ -45,7 +45,7 @@ def finished_loss(args: argparse.Namespace, optimizer: str, steps: int, rate: fl
     """Each length has a schedule of its own, because losses cannot be compared before the rate has decayed."""
     groups = [{"match": name, "lr_scale": own / rate} for name, own in OTHER_RATES.items()]
     keys = {"type": optimizer, "lr": rate, "lr_wsd_decay_iters": steps // 2, "groups": json.dumps(groups)}
-    if optimizer == "adamw":  # which does better with a warm-up and a longer memory
+    if optimizer == "adamw":  # with its usual warm-up and first moment
         keys |= {"lr_warmup_iters": steps // 20, "adam_beta1": 0.9} | dict.fromkeys(MUON_KEYS, "null")
     overrides = [f"optimizer.{key}={value}" for key, value in keys.items()]
     return train(args, "speedrun.yaml", f"training.train_iters={steps}", f"run.seed={seed}", *overrides)[0]

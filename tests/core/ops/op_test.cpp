@@ -1,5 +1,6 @@
 #include "tests/core/ops/op_test.h"
 
+#include "core/cpu/instructions.h"
 #include "core/error.h"
 
 #include <algorithm>
@@ -40,7 +41,7 @@ Matrix OpTest::random(int64_t rows, int64_t cols, double deviation) {
 
 Matrix OpTest::gemm_operand(int64_t rows, int64_t cols) {
   Matrix matrix = random(rows, cols);
-  if (dtype() != DType::bf16) return matrix;
+  if (GetParam().needs_gpu || !cpu::is_int16(cpu::fastest_terms_for(dtype()))) return matrix;
   for (double& value : matrix.values) value = std::round(value * 256) / 256;
   return matrix;
 }

@@ -26,7 +26,7 @@ class OpTest : public testing::TestWithParam<Target> {
 
   /// Normal values that the working type holds exactly.
   Matrix random(int64_t rows, int64_t cols, double deviation = 1);
-  /// Normal values that are also multiples of 2⁻⁸, so that a GEMM's blocks of int16 hold them exactly too.
+  /// `random`, and where a CPU multiplies in blocks of int16, multiples of 2⁻⁸, which those blocks hold exactly.
   Matrix gemm_operand(int64_t rows, int64_t cols);
   /// Uniform in [begin, end).
   std::vector<int32_t> random_ids(int64_t count, Range range);
