@@ -194,9 +194,11 @@ TEST_F(Planning, AMixtureIsTimedByItsActiveParametersAndSearchedOverExpertSizes)
 
 TEST_F(Planning, EveryShippedConfigFitsWhatItIsFor) {
   const std::map<std::string, std::pair<int, int64_t>> ranks_and_parameters = {
-      {"gpt2-124m", {8, 124'439'808}}, {"llama3-70b", {256, 70'553'706'496}},  {"llama3-8b", {8, 8'030'261'248}},
-      {"lora", {1, 134'515'008}},      {"shakespeare", {1, 834'432}},          {"tiny", {2, 755'072}},
-      {"tiny-moe", {2, 2'233'728}},    {"qwen3-30b-a3b", {16, 30'532'122'624}}};
+      {"gpt2-124m", {8, 124'439'808}},   {"llama3-70b", {256, 70'553'706'496}},
+      {"llama3-8b", {8, 8'030'261'248}}, {"lora", {1, 134'515'008}},
+      {"shakespeare", {1, 834'432}},     {"tiny", {2, 755'072}},
+      {"speedrun", {1, 139'840}},        {"quickstart", {2, 582'976}},
+      {"tiny-moe", {2, 2'233'728}},      {"qwen3-30b-a3b", {16, 30'532'122'624}}};
   size_t planned = 0;
   for (const auto& file : std::filesystem::directory_iterator(source_path("configs"))) {
     if (file.path().extension() != ".yaml") continue;

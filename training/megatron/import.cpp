@@ -140,8 +140,13 @@ class Importer {
     const std::vector<Key> keys = keys_of(scratch);
     for (const auto& [name, given] : GivenFlags(flags_)) {
       const MegatronFlag* flag = find_megatron_flag(name);
-      if (flag == nullptr && !(name == "optimizer" && text(name) == "adam"))
+      if (name.starts_with("muon") || (name == "optimizer" && text(name).ends_with("muon"))) {
+        leave(name,
+              "Lockstep's Muon is PyTorch's, which has other coefficients, scales and splits; choose "
+              "optimizer.type=muon and its keys yourself");
+      } else if (flag == nullptr && !(name == "optimizer" && text(name) == "adam")) {
         leave(name, why_refused(name).empty() ? "Lockstep has no counterpart" : std::string(why_refused(name)));
+      }
       if (flag == nullptr || flag->key.empty() || flag->value == MegatronFlag::kDerived) continue;
       const Field& field = std::ranges::find(keys, flag->key, &Key::name)->field;
       const RawValue raw = !flag->value.empty()       ? RawValue{RawValue::Kind::scalar, std::string(flag->value)}

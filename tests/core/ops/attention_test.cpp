@@ -107,8 +107,8 @@ TEST_P(OpTest, DecodeAttentionIsTheLastRowOfAttention) {
                                          {1, 300, 2, 1, 64, {}},
                                          {1, 20, 2, 1, 8, {}, 0, 0, 0.125F},
                                          {1, 70, 2, 1, 8, {}, 0, 0, 0.5F, 1.5F}}) {
-    const Matrix q = gemm_operand(c.length, c.heads * c.head_size);
-    const Matrix k = gemm_operand(c.length, c.kv_heads * c.head_size);
+    const Matrix q = random(c.length, c.heads * c.head_size);
+    const Matrix k = random(c.length, c.kv_heads * c.head_size);
     const Matrix v = random(k.rows, k.cols);
     const Matrix all = Reference(c, q, k, v, q, [](auto... /*place*/) { return 1.0; }).out;
     const Tensor out = output(1, q.cols);
@@ -161,8 +161,8 @@ TEST_P(OpTest, AttentionForwardAndBackward) {
   };
   for (const Case& c : cases) {
     SCOPED_TRACE(testing::Message() << "length " << c.length);
-    const Matrix q = random(c.tokens(), c.heads * c.head_size);
-    const Matrix k = random(c.tokens(), c.kv_heads * c.head_size);
+    const Matrix q = gemm_operand(c.tokens(), c.heads * c.head_size);
+    const Matrix k = gemm_operand(c.tokens(), c.kv_heads * c.head_size);
     const Matrix v = random(k.rows, k.cols);
     const Matrix d_out = random(q.rows, q.cols);
     const Dropout dropout{c.dropout, RandomKey{9}, 4, c.length};
