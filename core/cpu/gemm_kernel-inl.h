@@ -242,11 +242,12 @@ HWY_NOINLINE inline void pack_block(const Tensor& block, Terms terms, Panels to)
     for (int64_t first = 0; first < to.words; first += kRound) {
       for (int64_t col = 0; col < cols; col += kLanes) {
         const Tile column = to.column(col, cols);
-#pragma GCC unroll 4
-        for (int64_t word = first; word < first + kRound; ++word) {
-          for (int64_t i = 0; i < source.kValues; ++i) source.prefetch(word * source.kValues + i + kRowsAhead, col);
-          store(source.across(word, col), column[word]);
+        if (col % (kFloatsInALine * source.kValues) == 0) {
+          for (int64_t i = 0; i < kRound * source.kValues; ++i)
+            source.prefetch(first * source.kValues + i + kRowsAhead, col);
         }
+#pragma GCC unroll 4
+        for (int64_t word = first; word < first + kRound; ++word) store(source.across(word, col), column[word]);
       }
     }
   });

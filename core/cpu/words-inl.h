@@ -118,8 +118,14 @@ class Words {
 
   /// For a matrix whose columns run along the inner dimension: one word of each column, from `col` on.
   LOCKSTEP_ELEMENT Real across(int64_t word, int64_t col) const {
-    if constexpr (kPaired) return pair_of(read<1>(2 * word, col), read<1>(2 * word + 1, col));
-    return read<1>(word, col);
+    if constexpr (!kPaired) return read<1>(word, col);
+    if (HWY_UNLIKELY(2 * word + 1 >= rows_ || col + kLanes > cols_))
+      return pair_of(read<1>(2 * word, col), read<1>(2 * word + 1, col));
+    const auto bits_in = [&](int64_t row) HWY_ATTR __attribute__((always_inline)) {
+      return hn::PromoteTo(WordTag(),
+                           hn::LoadU(HalfWordTag(), reinterpret_cast<const uint16_t*>(data_ + row * stride_ + col)));
+    };
+    return from_bits(hn::Or(bits_in(2 * word), hn::ShiftLeft<16>(bits_in(2 * word + 1))));
   }
 
   LOCKSTEP_ELEMENT void prefetch(int64_t row, int64_t col) const {
