@@ -39,9 +39,9 @@ void AdamW::step(const Step& step) {
 
 std::vector<StateBuffer> AdamW::state_buffers() const {
   // The kinds have PyTorch's names.
-  return {
-      {"exp_avg", mean_, [this](const ParameterSpec& spec) { return segments_.rule_of(spec).has_mean(); }},
-      {"exp_avg_sq", variance_, [this](const ParameterSpec& spec) { return segments_.rule_of(spec).has_variance(); }}};
+  return {{"exp_avg", mean_, [this](const ParameterSpec& spec) { return segments_.rule_of(spec.name).has_mean(); }},
+          {"exp_avg_sq", variance_,
+           [this](const ParameterSpec& spec) { return segments_.rule_of(spec.name).has_variance(); }}};
 }
 
 NamedState AdamW::named_state() const { return {{kUpdatesState, {static_cast<double>(updates_)}}}; }

@@ -60,7 +60,7 @@ ExactNormClipper::ExactNormClipper(const ParameterTable& table, const OwnedSegme
       blocks_(table.counted_blocks()),
       sum_(table.backend(), 1) {
   std::erase_if(blocks_, [&](const Block& block) {
-    return segments.rule_of(block.parameter->spec).method == ops::UpdateMethod::frozen;
+    return segments.rule_of(block.parameter->spec.name).method == ops::UpdateMethod::frozen;
   });
 }
 

@@ -34,7 +34,7 @@ OwnedSegments::OwnedSegments(const ParameterTable& table, UpdateRules rules) : r
     for (const Parameter& parameter : table.parameters()) {
       const Range own = parameter.slot.flat().overlap(flat);
       if (own.size() == 0) continue;
-      const ops::UpdateRule& rule = rule_of(parameter.spec);
+      const ops::UpdateRule& rule = rule_of(parameter.spec.name);
       segments.push_back({.offset = own.begin - flat.begin,
                           .size = own.size(),
                           .first_chunk = chunks,

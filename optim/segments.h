@@ -27,7 +27,7 @@ class OwnedSegments {
   /// The table must have allocated its weights, and must outlive this object.
   OwnedSegments(const ParameterTable& table, UpdateRules rules);
 
-  const ops::UpdateRule& rule_of(const ParameterSpec& spec) const { return rules_.at(spec.name); }
+  const ops::UpdateRule& rule_of(const std::string& parameter) const { return rules_.at(parameter); }
   const std::vector<OwnedRange>& ranges() const { return ranges_; }
   /// The parameter and the number of chunks of each segment, over all the ranges in order.
   const std::vector<ParameterChunks>& parameters() const { return parameters_; }

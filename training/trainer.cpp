@@ -132,7 +132,8 @@ StepResult Trainer::apply_update(const BatchTotals& batch, int64_t step) {
   update_scales(result);
   if (tally_) {
     result.routing = tally_->totals(rank_.world);
-    if (result.applied) update_balancing_biases(rank_.config.model, result.routing, parameters());
+    const auto is_frozen = [&](const std::string& name) { return rule_of(name).method == ops::UpdateMethod::frozen; };
+    if (result.applied) update_balancing_biases(rank_.config.model, result.routing, parameters(), is_frozen);
   }
   return result;
 }

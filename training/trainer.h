@@ -73,7 +73,7 @@ class Trainer {
   void set_loss_scale(double scale) { scaler_.scale = scale; }
   ModelShard& model() { return model_; }
   ParameterTable& parameters() const { return model_.parameters(); }
-  const ops::UpdateRule& rule_of(const ParameterSpec& spec) const { return segments_.rule_of(spec); }
+  const ops::UpdateRule& rule_of(const std::string& parameter) const { return segments_.rule_of(parameter); }
   const GradientClipper& clipper() const { return *clipper_; }
 
  private:

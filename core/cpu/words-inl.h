@@ -59,7 +59,7 @@ LOCKSTEP_ELEMENT Real add_terms(Real a, Real b, Real sum) {
 #elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
   if constexpr (kTerms == Terms::pairs) {
     auto total = sum.raw.raw;
-    asm(".arch armv8.2-a+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(total) : "w"(a.raw.raw), "w"(b.raw.raw));
+    asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(total) : "w"(a.raw.raw), "w"(b.raw.raw));
     return hn::Vec<FloatTag>(total);
   }
 #endif

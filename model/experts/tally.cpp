@@ -39,11 +39,12 @@ std::string balancing_bias_name(int64_t layer) {
   return "model.layers." + std::to_string(layer) + ".mlp.gate.e_score_correction_bias";
 }
 
-void update_balancing_biases(const ModelSpec& spec, const RoutingTotals& totals, ParameterTable& table) {
+void update_balancing_biases(const ModelSpec& spec, const RoutingTotals& totals, ParameterTable& table,
+                             FunctionRef<bool(const std::string& parameter)> is_frozen) {
   const auto rate = static_cast<float>(spec.moe.router_bias_update_rate);
   for (int64_t layer = 0; layer < spec.num_layers && rate > 0; ++layer) {
     const std::vector<int64_t>& loads = totals.loads[layer];
-    if (loads.empty()) continue;
+    if (loads.empty() || is_frozen("model.layers." + std::to_string(layer) + ".mlp.gate.weight")) continue;
     const int64_t all = std::accumulate(loads.begin(), loads.end(), int64_t{0});
     std::vector<float> bias = table.buffers().at(balancing_bias_name(layer)).values;
     for (size_t e = 0; e < bias.size(); ++e) {

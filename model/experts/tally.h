@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/function_ref.h"
 #include "model/spec.h"
 #include "parallel/sharding/parameters.h"
 #include "parallel/world.h"
@@ -50,6 +51,8 @@ class RoutingTally {
 std::string balancing_bias_name(int64_t layer);
 
 /// Moves each expert's bias by `moe_router_bias_update_rate`: up if its load was below its layer's mean, down if above.
-void update_balancing_biases(const ModelSpec& spec, const RoutingTotals& totals, ParameterTable& table);
+/// A bias stays as it is if `is_frozen` holds for the name of its router's weight.
+void update_balancing_biases(const ModelSpec& spec, const RoutingTotals& totals, ParameterTable& table,
+                             FunctionRef<bool(const std::string& parameter)> is_frozen);
 
 }  // namespace lockstep

@@ -41,7 +41,7 @@ void Muon::step(const Step& step) {
 std::vector<MuonMatrix> Muon::matrices_in(UnitKind kind) const {
   std::vector<MuonMatrix> matrices;
   for (const Parameter& parameter : table_.parameters()) {
-    if (segments_.rule_of(parameter.spec).method == ops::UpdateMethod::muon &&
+    if (segments_.rule_of(parameter.spec.name).method == ops::UpdateMethod::muon &&
         table_.kind_of(parameter.slot.unit) == kind)
       std::ranges::copy(matrices_of(parameter), std::back_inserter(matrices));
   }

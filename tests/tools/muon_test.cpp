@@ -1,4 +1,4 @@
-// Muon and optimizer.groups in the program: resumes, checkpoints, `plan` and `verify`.
+// Muon, optimizer.groups and the initial deviations in the program: resumes, checkpoints, `plan` and `verify`.
 #include "tests/tools/program_test.h"
 
 namespace lockstep::test {
@@ -29,6 +29,17 @@ TEST_F(ProgramTest, MuonsStateReshardsAndAnotherOptimizerIsRefused) {
     bytes += size;
   }
   EXPECT_EQ(plan.at("checkpoint_bytes"), bytes);
+}
+
+TEST_F(ProgramTest, DriftStartsFromTheDeviationsThatTheRunBeganWith) {
+  const std::string begin =
+      kTrain + "model.embedding_init_method_std=0.5 model.residual_init_method_std=0.1 model.head_init_method_std=0.2 ";
+  const std::string drift = "monitoring.drift=embed,o_proj,lm_head ";
+  succeed(begin + drift + "run.dir=unbroken");
+  succeed(begin + "run.exit_interval=2");
+  EXPECT_TRUE(contains(succeed(kTrain + drift).out, "0.5 -> null (it matters only to a new run)"));
+  EXPECT_EQ(tensors("run", "initial"), tensors("unbroken", "initial"));
+  EXPECT_EQ(tensors("run", "initial").size(), 4);
 }
 
 TEST_F(ProgramTest, VerifyAllowsForMuonsRounding) {

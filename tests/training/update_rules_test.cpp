@@ -66,6 +66,15 @@ TEST(OptimizerGroups, FrozenParametersKeepTheirWeightsAndHaveNoStateAndNoShareOf
   }
 }
 
+TEST(OptimizerGroups, AFrozenRoutersBalancingBiasStays) {
+  Rig rig({"model.num_layers=2", "model.num_experts=4", "model.moe_router_bias_update_rate=0.01",
+           "optimizer.groups=[{match: layers.0., frozen: true}]"});
+  rig.step(1);
+  const NamedState state = rig.trainer().named_state();
+  EXPECT_EQ(root_mean_square(state.at(balancing_bias_name(0))), 0);
+  EXPECT_GT(root_mean_square(state.at(balancing_bias_name(1))), 0);
+}
+
 TEST(OptimizerGroups, WhatWouldHaveNoEffectIsRefused) {
   const std::vector<std::pair<Overrides, std::string>> cases = {
       {{"optimizer.groups=[{match: [norm, nrom]}]"}, "has 'nrom', which is in the name of no parameter"},
@@ -80,7 +89,11 @@ TEST(OptimizerGroups, WhatWouldHaveNoEffectIsRefused) {
       {{"optimizer.groups=[{match: norm, lr_scale: -1}]"}, "must be a list of {match, lr_scale"},
       {{"optimizer.groups=[{match: [], frozen: true}]"}, "must be a list of {match, lr_scale"},
       {{"optimizer.groups=[norm]"}, "must be a list of {match, lr_scale"},
+      {{"optimizer.groups=[{match: mlp.gate., frozen: true}]", "model.num_experts=4",
+        "model.moe_router_bias_update_rate=0.1"},
+       "would change routers that optimizer.groups has frozen"},
       {{"optimizer.muon_momentum=0.9"}, "applies only with optimizer.type muon"},
+      {{"optimizer.muon_momentum=0.9", "optimizer.muon_num_ns_steps=3"}, "pass also optimizer.muon_num_ns_steps=null"},
       {{"model.head_init_method_std=0", "model.family=gpt2"}, "applies only with an untied output head"}};
   for (const auto& [keys, message] : cases) {
     try {

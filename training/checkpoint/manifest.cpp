@@ -22,7 +22,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DatasetId, name, fingerprint, to
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSource, dataset, weight, first_sample)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DataSegment, first_step, global_batch_size, seq_length, seed, sources,
                                                 blended)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(InitSource, name, folder, fingerprint, seed, deviation, files_checksum,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(InitSource, name, folder, fingerprint, seed, deviation,
+                                                embedding_deviation, residual_deviation, head_deviation, files_checksum,
                                                 values_checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BranchPoint, folder, step, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conditions, arithmetic, since_step, change)

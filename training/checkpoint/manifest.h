@@ -27,8 +27,12 @@ struct InitSource {
   std::string name;    ///< `model.init_from`; empty if the weights were initialised at random
   std::string folder;  ///< the absolute path that `name` resolved to
   std::string fingerprint;
-  int64_t seed = 0;            ///< of the random initialisation
-  double deviation = 0;        ///< its standard deviation
+  int64_t seed = 0;      ///< of the random initialisation
+  double deviation = 0;  ///< its standard deviation
+  // The deviations of particular matrices, as in `ModelSpec`; negative where `deviation` decides.
+  double embedding_deviation = -1;
+  double residual_deviation = -1;
+  double head_deviation = -1;
   std::string files_checksum;  ///< both checksums are exact, unlike the fingerprint; see training/weights/identity.h
   std::string values_checksum;
 };

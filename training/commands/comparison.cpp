@@ -100,8 +100,8 @@ std::map<std::string, double> allowances_for_muon(Trainer& trainer, double lr) {
   constexpr double kMagnification = 100;
   std::map<std::string, double> allowances;
   for (const ParameterSpec& spec : trainer.model().inventory().parameters) {
-    if (spec.is_frozen() || trainer.rule_of(spec).method != ops::UpdateMethod::muon) continue;
-    const ops::UpdateRule& rule = trainer.rule_of(spec);
+    if (spec.is_frozen() || trainer.rule_of(spec.name).method != ops::UpdateMethod::muon) continue;
+    const ops::UpdateRule& rule = trainer.rule_of(spec.name);
     const int64_t singular_values = std::min(spec.rows.global, spec.matrices * spec.cols.global);  // each about 1
     allowances[spec.name] = kMagnification * lr * rule.lr_scale * rule.muon_scale * std::sqrt(singular_values);
   }

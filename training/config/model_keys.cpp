@@ -248,7 +248,7 @@ std::vector<Key> weight_keys(ModelConfig& model) {
 /// The keys in `model.` that do not change the function that given weights compute.
 std::vector<Key> model_training_keys(ModelConfig& model) {
   constexpr Interval kZeroOrMore{.high = 1e30, .includes_high = true};
-  // A LoRA checkpoint records only init_method_std, from which a random base is drawn again.
+  // Under LoRA a random base is drawn again at each resume, and nothing could learn through its frozen zeros.
   const Applicability is_drawn{model.init_from.empty() && !model.lora, "without model.init_from and LoRA"};
   return {
       with(kOutsideStep | kInherited | kHostPath, {"model.init_from", path(model.init_from),

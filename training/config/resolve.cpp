@@ -1,5 +1,7 @@
 #include "training/config/resolve.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/error.h"
@@ -41,13 +43,21 @@ void check_applicable(Config& config) {
   Config defaults;
   const std::vector<Key> default_keys = keys_of(defaults);
   const std::vector<Key> keys = keys_of(config);
+  std::vector<const Key*> idle;
+  std::vector<std::string> remedies;
   for (size_t i = 0; i < keys.size(); ++i) {
     const Key& key = keys[i];
     if (key.applicability.holds || !config.is_given(key.name)) continue;
     if (key.field.write() == default_keys[i].field.write()) continue;
-    config.reject(key.name,
-                  fmt::format("applies only {}; remove it, or pass {}=null", key.applicability.when, key.name));
+    idle.push_back(&key);
+    remedies.push_back(fmt::format("{}=null", key.name));
   }
+  if (idle.empty()) return;
+  const std::string others = idle.size() > 1 ? fmt::format(".\nOther keys have no effect either; pass also {}",
+                                                           fmt::join(std::span(remedies).subspan(1), " "))
+                                             : "";
+  config.reject(idle[0]->name, fmt::format("applies only {}; remove it, or pass {}{}", idle[0]->applicability.when,
+                                           remedies[0], others));
 }
 
 void check_latent_attention(const Config& config) {

@@ -110,6 +110,12 @@ void check_update_rules(const Config& config) {
   for (const auto& [name, rule] : update_rules(config, model)) methods.insert(rule.method);
   if (methods == std::set{UpdateMethod::frozen})
     config.reject("optimizer.groups", "freezes every parameter, so nothing would train");
+  const auto has_a_moving_bias = [&](const ParameterSpec& spec) {
+    return spec.name.ends_with(".mlp.gate.weight") && rule_for(config, spec).method != UpdateMethod::frozen;
+  };
+  if (config.model.moe.router_bias_update_rate > 0 && std::ranges::none_of(model.parameters, has_a_moving_bias))
+    config.reject("model.moe_router_bias_update_rate",
+                  "would change routers that optimizer.groups has frozen; set it to 0");
   if (optimizer.type == OptimizerType::muon && !methods.contains(UpdateMethod::muon))
     config.reject("optimizer.type", "is muon, but no matrix of a layer trains, so AdamW would do all; remove the key");
 }

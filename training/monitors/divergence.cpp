@@ -198,7 +198,9 @@ std::string DivergenceDetector::diagnosis() const {
 std::string DivergenceDetector::likely_cause() const {
   const State& state = state_;
   if (state.count == 0 && state.first_loss > 0) return kUnsuitedData;
-  if (state.count == 0) return "It was so from the start, so the likely cause is too large a model.init_method_std";
+  if (state.count == 0)
+    return "It was so from the start, so the likely cause is too large a model.init_method_std, or another initial "
+           "deviation";
   const bool follows_a_jump =
       state.lr_jump_step > 0 && state.onset - state.lr_jump_step <= static_cast<double>(setting_.patience);
   if (follows_a_jump && state.lr_before_jump > 0) {

@@ -215,7 +215,10 @@ CheckpointMetadata ResumeState::checkpoint_metadata(const Config& config, const 
                               : InitSource{.name = config.model.init_from,
                                            .folder = initial ? initial->absolute_folder() : "",
                                            .seed = config.run.seed,
-                                           .deviation = config.model.init_method_std};
+                                           .deviation = config.model.init_method_std,
+                                           .embedding_deviation = config.model.embedding_init_method_std,
+                                           .residual_deviation = config.model.residual_init_method_std,
+                                           .head_deviation = config.model.head_init_method_std};
   if (initial) identify(*initial, record, world);
   std::optional<BranchPoint> branch = resumed ? resumed->manifest().branch : std::nullopt;
   if (resumed && is_new_branch) {
@@ -251,7 +254,7 @@ std::vector<std::string> changes_since(const Checkpoint& checkpoint, const Confi
     const bool is_implied =
         (before == "null" || after == "null") && key.field.write() == (before == "null" ? after : before);
     if (before == after || is_unresolved || is_implied) continue;
-    const bool is_spent = key.is(kOnlyAtStart) && before != "null" && after != "null";
+    const bool is_spent = key.is(kOnlyAtStart) && ((before != "null" && after != "null") || key.section() == "model");
     lines.push_back(
         fmt::format("{}: {} -> {}{}", key.name, before, after, is_spent ? " (it matters only to a new run)" : ""));
   }

@@ -213,6 +213,9 @@ std::optional<StoredModel> open_init_source(const Checkpoint& checkpoint, const 
 std::shared_ptr<const WeightSource> redraw_weights(const Config& config, const InitSource& init_source) {
   ModelSpec spec = config.model;
   spec.init_method_std = init_source.deviation;
+  spec.embedding_init_method_std = init_source.embedding_deviation;
+  spec.residual_init_method_std = init_source.residual_deviation;
+  spec.head_init_method_std = init_source.head_deviation;
   return drawn_weights(spec, init_key(init_source.seed), make_cpu_backend(1));
 }
 
