@@ -35,8 +35,8 @@ std::vector<MuonMatrix> matrices_of(const Parameter& parameter) {
 
 std::vector<Wave> deal_into_waves(std::vector<MuonMatrix> matrices, int replicas, int tensor_ranks) {
   // Longest processing time first: the costliest matrix goes to the owner with the least work so far.
-  std::ranges::stable_sort(matrices, std::greater(), [](const MuonMatrix& matrix) {
-    return std::tuple(cost_of(matrix), matrix.rows.global, matrix.cols.global);
+  std::ranges::sort(matrices, std::greater(), [](const MuonMatrix& matrix) {
+    return std::tuple(cost_of(matrix), matrix.rows.global, matrix.cols.global, -matrix.flat.begin);
   });
   std::vector<Owner> owners(static_cast<size_t>(replicas) * tensor_ranks);
   std::vector<Wave> waves;

@@ -42,8 +42,11 @@ struct Layout {
   int64_t element_bytes() const { return type == CUDA_R_32F ? 4 : is_fp8() ? 1 : 2; }
   int64_t bytes() const { return ((batch - 1) * batch_step + (cols - 1) * leading + rows) * element_bytes(); }
   /// Where one matrix of the batch starts.
-  void* item(const void* data, int64_t index) const {
-    return std::bit_cast<std::byte*>(data) + index * batch_step * element_bytes();
+  const void* item(const void* data, int64_t index) const {
+    return static_cast<const std::byte*>(data) + index * batch_step * element_bytes();
+  }
+  void* item(void* data, int64_t index) const {
+    return static_cast<std::byte*>(data) + index * batch_step * element_bytes();
   }
   float get(const void* data, int64_t row, int64_t col) const {
     const int64_t at = col * leading + row;

@@ -23,7 +23,10 @@ def losses_in_pytorch(folder, batches, scale_mode):
         for name, parameter in trained.items()
         if "_proj" not in name
     ]
-    optimizers = [torch.optim.Muon(matrices, lr=LR, weight_decay=DECAY, adjust_lr_fn=scale_mode), torch.optim.AdamW(others)]
+    optimizers = [
+        torch.optim.Muon(matrices, lr=LR, weight_decay=DECAY, adjust_lr_fn=scale_mode),
+        torch.optim.AdamW(others),
+    ]
     losses = []
     for tokens, labels in batches:
         model.zero_grad()
