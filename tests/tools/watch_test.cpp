@@ -107,7 +107,7 @@ TEST_F(ProgramTest, ANewRunSetsTheOldEventsAndTracesAside) {
 TEST_F(ProgramTest, MemoryReportsJoinTheMetrics) {
   succeed("mpirun -np 4 " + kTrain +
           "parallel.pipeline=2 training.train_iters=6 monitoring.log_interval=2 monitoring.memory_interval=5 "
-          "model.vocab_size=384");  // without padding, which has no moments
+          "model.vocab_size=384 model.hidden_size=128");  // without padding, which has no moments
   std::string lines;
   for (const json& line : metrics()) {
     lines += fmt::format("{}{}{} ", line["step"].get<int>(), line.contains("loss") ? "L" : "",
