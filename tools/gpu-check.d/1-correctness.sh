@@ -141,9 +141,9 @@ check "GPT-NeoX, against the CPU" 10 trains_as_the_cpu neox 0.01 model.family=gp
 check "OLMo 3 with YaRN, against the CPU" 10 trains_as_the_cpu olmo 0.01 model.family=olmo3 model.rope_type=yarn \
   model.rope_scaling_factor=4 model.rope_original_length=64 model.rotary_base_local=100 model.sliding_window=48 \
   model.window_attn_skip_freq=2
-check "gpt-oss, against the CPU" 10 trains_as_the_cpu oss 0.01 model.family=gpt_oss "${experts[@]}"
+check "gpt-oss with Muon and a z-loss, against the CPU" 10 trains_as_the_cpu oss 0.01 model.family=gpt_oss \
+  "${experts[@]}" optimizer.type=muon training.logit_z_loss=1e-4
 check "DeepSeek-V3, against the CPU" 10 latent_attention
-check "Muon with a z-loss, against the CPU" 10 trains_as_the_cpu muon 0.01 optimizer.type=muon training.logit_z_loss=1e-4
 check "run.bitwise, on three layouts" 30 bitwise_layouts
 check "run.bitwise, on two expert ranks" 15 expert_ranks
 check "compute-sanitizer's memcheck" 60 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
