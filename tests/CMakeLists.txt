@@ -44,7 +44,7 @@ endfunction()
 # These two suites run on the real back ends and on the emulated one.
 add_library(op_suite OBJECT
   core/ops/attention_test.cpp core/ops/bitwise_test.cpp core/ops/experts_test.cpp core/ops/fusion_test.cpp
-  core/ops/linear_test.cpp core/ops/muon_test.cpp
+  core/ops/linear_test.cpp core/ops/muon_test.cpp core/ops/values_test.cpp
   core/ops/loss_test.cpp core/ops/model_test.cpp core/ops/op_test.cpp core/ops/optimizer_test.cpp core/ops/residual_test.cpp)
 add_library(gpu_layout_suite OBJECT training/gpu_mpi_test.cpp)
 add_library(mpi_main OBJECT support/mpi_main.cpp)

@@ -26,8 +26,7 @@ class AttentionPlan {
 
   /// Make it on the thread that runs the op, which knows whether the run is bitwise.
   explicit AttentionPlan(const ops::Attention& op)
-      : op_(op),
-        dot_terms_(is_bitwise() || op.seq_length < kShortestForInt16 ? terms() : fastest_terms_for(op.q.dtype())) {}
+      : op_(op), dot_terms_(terms_for(op.q.dtype(), is_bitwise() || op.seq_length < kShortestForInt16)) {}
 
   const ops::Attention& op() const { return op_; }
   /// The terms of the GEMMs that sum over positions. They are exact, so that no token's rounding depends on a later
@@ -65,7 +64,7 @@ class AttentionPlan {
 
  private:
   static constexpr int64_t kWidestVector = 16;
-  static constexpr int64_t kShortestForInt16 = 128;  ///< below that, converting takes as long as it saves
+  static constexpr int64_t kShortestForInt16 = 128;  ///< a shorter sequence reuses each converted key too seldom
   const ops::Attention& op_;
   Terms dot_terms_;
 };

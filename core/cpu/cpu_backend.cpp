@@ -57,8 +57,7 @@ class CpuBackend : public Backend {
     if (dtype == DType::fp32 || dtype == DType::fp16 || !info().native_bf16)
       return cpu::measure_peak(cpu::Terms::floats);
     if (cpu::instruction_set().has_amx) return cpu::measure_amx_peak();
-    const bool may_round = dtype == DType::bf16 && !is_bitwise();
-    return cpu::measure_peak(may_round ? cpu::fastest_terms_for(DType::bf16) : cpu::exact_terms_for(DType::bf16));
+    return cpu::measure_peak(cpu::terms_for(DType::bf16, dtype != DType::bf16 || is_bitwise()));
   }
 
   int64_t available_bytes() override { return available_host_bytes(); }

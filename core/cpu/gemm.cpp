@@ -322,8 +322,7 @@ namespace lockstep::cpu {
 namespace {
 
 Terms terms_of(const ops::Matmul& op, Operands operands) {
-  const bool is_exact = operands == Operands::exact || is_bitwise() || op.fixed_point;
-  return is_exact ? exact_terms_for(op.a.dtype()) : fastest_terms_for(op.a.dtype());
+  return terms_for(op.a.dtype(), operands == Operands::exact || is_bitwise() || op.fixed_point);
 }
 
 }  // namespace

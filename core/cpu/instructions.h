@@ -50,6 +50,9 @@ inline Terms exact_terms_for(DType dtype) {
 inline Terms fastest_terms_for(DType dtype) {
   return dtype == DType::bf16 ? instruction_set().int16_terms.value_or(instruction_set().bf16_terms) : Terms::floats;
 }
+inline Terms terms_for(DType dtype, bool must_be_exact) {
+  return must_be_exact ? exact_terms_for(dtype) : fastest_terms_for(dtype);
+}
 constexpr bool is_int16(Terms terms) { return terms == Terms::int16 || terms == Terms::int16_vnni; }
 constexpr int64_t values_in_a_word(Terms terms) { return terms == Terms::floats ? 1 : 2; }
 

@@ -44,7 +44,7 @@ void update_balancing_biases(const ModelSpec& spec, const RoutingTotals& totals,
   const auto rate = static_cast<float>(spec.moe.router_bias_update_rate);
   for (int64_t layer = 0; layer < spec.num_layers && rate > 0; ++layer) {
     const std::vector<int64_t>& loads = totals.loads[layer];
-    if (loads.empty() || is_frozen("model.layers." + std::to_string(layer) + ".mlp.gate.weight")) continue;
+    if (loads.empty() || is_frozen("model.layers." + std::to_string(layer) + kRouterWeight)) continue;
     const int64_t all = std::accumulate(loads.begin(), loads.end(), int64_t{0});
     std::vector<float> bias = table.buffers().at(balancing_bias_name(layer)).values;
     for (size_t e = 0; e < bias.size(); ++e) {

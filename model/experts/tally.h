@@ -47,6 +47,8 @@ class RoutingTally {
   double loss_scale_ = 1;
 };
 
+/// How the name of a layer's router's weight ends.
+inline constexpr const char* kRouterWeight = ".mlp.gate.weight";
 /// The name of a layer's buffer that balances its experts.
 std::string balancing_bias_name(int64_t layer);
 

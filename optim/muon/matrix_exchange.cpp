@@ -102,9 +102,7 @@ void MatrixExchange::exchange_among_replicas(Flight& flight, Way way) const {
     const MuonMatrix& matrix = (*flight.wave)[i];
     const auto piece_of = [&](int replica) {
       if (table_.zero_stage() == 0) return replica == matrix.replica ? matrix.flat : Range();
-      const Range unit = table_.range_of(matrix.parameter->slot.unit);
-      const Range share = even_part(unit.size(), replicas_.size(), replica);
-      return matrix.flat.overlap({unit.begin + share.begin, unit.begin + share.end});
+      return matrix.flat.overlap(table_.shard_of(matrix.parameter->slot.unit, replica));
     };
     const Range own = piece_of(replicas_.rank());
     if (matrix.replica != replicas_.rank()) {

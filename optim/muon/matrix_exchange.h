@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "core/function_ref.h"
 #include "optim/muon/waves.h"
 

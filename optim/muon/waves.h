@@ -1,7 +1,6 @@
 // Which rank orthogonalises which matrix, and when.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "parallel/sharding/parameters.h"

@@ -175,13 +175,15 @@ std::vector<Range> ParameterTable::held(const GroupState& group, int sharded_fro
   return zero_stage_ < sharded_from_stage ? std::vector<Range>{{0, group.size()}} : shares_of_units(group);
 }
 
+Range ParameterTable::shard_in(const GroupState& group, Unit unit, int replica) const {
+  const Range flat = group.units[unit].flat;
+  const Range part = even_part(flat.size(), replicas_of(unit).size, replica);
+  return {flat.begin + part.begin, flat.begin + part.end};
+}
+
 std::vector<Range> ParameterTable::shares_of_units(const GroupState& group) const {
-  std::vector<Range> shards;
-  for (Unit unit = 0; unit < units(); ++unit) {
-    const Range flat = group.units[unit].flat;
-    const Range part = replicas_of(unit).share_of(flat.size());
-    shards.push_back({flat.begin + part.begin, flat.begin + part.end});
-  }
+  std::vector<Range> shards(units());
+  for (Unit unit = 0; unit < units(); ++unit) shards[unit] = shard_in(group, unit, replicas_of(unit).rank);
   return shards;
 }
 

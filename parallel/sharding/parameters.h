@@ -201,6 +201,8 @@ class ParameterTable {
   bool counts_in_norms(const Parameter& parameter) const;
   /// A unit's flat positions; empty for a unit that is all frozen.
   Range range_of(Unit unit) const { return trained_.units[unit].flat; }
+  /// The part of those that ZeRO gives to one of the unit's replicas.
+  Range shard_of(Unit unit, int replica) const { return shard_in(trained_, unit, replica); }
 
   /// The flat positions that this rank updates: one range without ZeRO, and with ZeRO one for each unit.
   const std::vector<Range>& owned() const { return trained_.owned; }
@@ -271,6 +273,7 @@ class ParameterTable {
   void pad_last_unit();
   /// The flat positions that this rank holds of a buffer that ZeRO shards from `sharded_from_stage` on.
   std::vector<Range> held(const GroupState& group, int sharded_from_stage) const;
+  Range shard_in(const GroupState& group, Unit unit, int replica) const;
   /// This rank's equal share of each unit, among the unit's replicas.
   std::vector<Range> shares_of_units(const GroupState& group) const;
   Tensor look_up(const Slot& slot, const FlatBuffer& buffer, const Tensor& lent, int sharded_from_stage) const;

@@ -28,8 +28,7 @@ bool decides_the_training(const std::string& change) {
 
 std::string arithmetic_of(const Config& config, const Backend& backend) {
   const cpu::InstructionSet& set = cpu::instruction_set();
-  const auto terms_for = config.run.bitwise ? cpu::exact_terms_for : cpu::fastest_terms_for;
-  const bool has_pairs = terms_for(working_dtype(config)) != cpu::Terms::floats;
+  const bool has_pairs = cpu::terms_for(working_dtype(config), config.run.bitwise) != cpu::Terms::floats;
   const std::string device = config.run.device == Device::cuda ? backend.info().description
                              : has_pairs                       ? set.name
                              : set.has_fused_multiply_add()    ? "AVX2, AVX-512 or NEON"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "model/experts/tally.h"
 #include "model/hugging_face/names.h"
 
 namespace lockstep {
@@ -12,7 +13,7 @@ namespace {
 
 using ops::UpdateMethod;
 
-/// A parameter goes by two names: ours, as in a checkpoint, and Hugging Face's, as in the monitors and an export.
+/// A parameter goes by two names: ours, as in a checkpoint, and Hugging Face's, as in the monitors.
 struct ParameterNames {
   std::string ours;
   std::string theirs;
@@ -111,7 +112,7 @@ void check_update_rules(const Config& config) {
   if (methods == std::set{UpdateMethod::frozen})
     config.reject("optimizer.groups", "freezes every parameter, so nothing would train");
   const auto has_a_moving_bias = [&](const ParameterSpec& spec) {
-    return spec.name.ends_with(".mlp.gate.weight") && rule_for(config, spec).method != UpdateMethod::frozen;
+    return spec.name.ends_with(kRouterWeight) && rule_for(config, spec).method != UpdateMethod::frozen;
   };
   if (config.model.moe.router_bias_update_rate > 0 && std::ranges::none_of(model.parameters, has_a_moving_bias))
     config.reject("model.moe_router_bias_update_rate",
