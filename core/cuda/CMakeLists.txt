@@ -1,8 +1,9 @@
 lockstep_layer(cuda_runtime SOURCES runtime.cpp stream_clock.cpp USES core PUBLIC CUDA::cudart)
 
 set(kernels activation.cu attention.cu checksum.cu cross_entropy.cu decode_attention.cu elementwise.cu embedding.cu
-            exact_sums.cu fp8_rounding.cu newton_schulz.cu norm_backward.cu optimizer.cu ordered_gemm.cu permutation.cu
-            quantize.cu residual.cu routing.cu row_sums.cu sinks.cu summary.cu)
+            exact_sums.cu fp8_rounding.cu kl_divergence.cu newton_schulz.cu norm_backward.cu optimizer.cu
+            ordered_gemm.cu permutation.cu prediction_stats.cu quantize.cu residual.cu routing.cu row_sums.cu
+            sinks.cu summary.cu)
 set(host_code cuda_backend.cpp graph_cache.cpp matmul.cpp)
 set(sources ${kernels} ${host_code})
 lockstep_unify_kernels(kernels kernels.cu)

@@ -1,48 +1,16 @@
 // Cross entropy over one shard of the vocabulary, with a block for each token.
-#include <algorithm>
-
-#include "core/cuda/device.cuh"
+#include "core/cuda/logit_rows.cuh"
 #include "core/ops/scalar_math.h"
 
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kMostRowThreads = 1024;
-
-struct Shard {
-  Rows logits;
-  const int32_t* labels;
-  Range vocabulary;
-
-  explicit Shard(const ops::LogitShard& shard)
-      : logits(shard.logits), labels(shard.labels.data<int32_t>()), vocabulary(shard.vocabulary) {}
-};
-
-/// CrossEntropy's `scale` and `z_weight`.
+/// CrossEntropy's `scale`, `z_weight` and `weights`.
 struct LossWeights {
   float scale = 0;
   float z = 0;
+  const float* of_tokens = nullptr;
 };
-
-/// A long row gets a large block. Few rows are then in flight at once, so they can stay in L2 between their two passes.
-LaunchShape block_for_each_row(const Tensor& logits) {
-  constexpr int64_t kPacksOfAThread = 4;
-  const int64_t threads = round_up(ceil_div(logits.cols(), kPacksOfAThread * kPack), kWarp);
-  return {logits.rows(), static_cast<int>(std::clamp<int64_t>(threads, kWarp, kMostRowThreads)),
-          kWarp * int64_t{sizeof(float)}};
-}
-
-/// block_reduce for a block of any number of warps. `neutral` is the identity of `join`.
-template <class Join>
-__device__ float row_reduce(float value, float neutral, Join join) {
-  auto* of_warps = shared_memory<float>();
-  value = warp_reduce(value, join);
-  if (lane() == 0) of_warps[warp()] = value;
-  __syncthreads();
-  value = lane() < static_cast<int>(blockDim.x / kWarp) ? of_warps[lane()] : neutral;
-  __syncthreads();  // the next reduction reuses the memory
-  return warp_reduce(value, join);
-}
 
 /// A row's softmax statistics in one pass (an online softmax): each thread rescales its sum whenever its maximum rises.
 /// Every thread gets the result, and by then all have finished reading the row.
@@ -66,7 +34,7 @@ __device__ inline ops::LogitSummary summarize_row(const Shard& shard, int64_t to
 /// Replaces a row's logits by their gradients, starting from its end, which summarize_row has read last.
 __device__ inline void write_gradients(const Shard& shard, int64_t token, ops::LogitSummary whole,
                                        LossWeights weights) {
-  const float scale = weights.scale;
+  const float scale = weights.of_tokens != nullptr ? weights.scale * weights.of_tokens[token] : weights.scale;
   const float weight = ops::softmax_weight(whole, scale, weights.z);
   const int64_t live = shard.labels[token] >= 0 ? shard.vocabulary.size() : 0;
   const int64_t target = shard.labels[token] - shard.vocabulary.begin;
@@ -124,14 +92,16 @@ void run(const ops::CrossEntropy& op, const Queue& queue) {
   const LaunchShape rows = block_for_each_row(op.shard.logits);
   const int64_t shards = op.stats.rows() / op.shard.logits.rows();
   auto* stats = op.stats.data<ops::LogitSummary>();
-  const LossWeights weights{op.scale, op.z_weight};
+  const LossWeights weights{op.scale, op.z_weight, op.weights.data<float>()};
   if (op.computes_stats) {
     launch(logit_stats, rows, queue.stream, shard, stats, op.gradient, weights);
   } else if (op.gradient) {
     launch(logit_gradients, rows, queue.stream, shard, stats, shards, weights);
   }
-  launch(add_losses<false>, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>(),
-         op.losses.data<float>());
+  if (op.loss_sum || op.losses) {
+    launch(add_losses<false>, reducing_blocks(1), queue.stream, shard, stats, shards, op.loss_sum.data<double>(),
+           op.losses.data<float>());
+  }
   if (!op.z_sum && !op.z_losses) return;
   launch(add_losses<true>, reducing_blocks(1), queue.stream, shard, stats, shards, op.z_sum.data<double>(),
          op.z_losses.data<float>());

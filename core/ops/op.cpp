@@ -207,11 +207,28 @@ class Checker {
   void operator()(const CrossEntropy& op) const {
     logits(op.shard);
     records<LogitSummary>("stats", op.stats, DType::fp32, round_up(op.stats.rows(), op.shard.logits.rows()));
-    if (op.loss_sum || !op.losses) is("loss_sum", op.loss_sum, DType::fp64, 1, 1);
+    if (op.loss_sum) is("loss_sum", op.loss_sum, DType::fp64, 1, 1);
     if (op.losses) is("losses", op.losses, DType::fp32, 1, op.shard.logits.rows());
     if (op.z_sum) like("z_sum", op.z_sum, op.loss_sum);
     if (op.z_losses) like("z_losses", op.z_losses, op.losses);
     holds(!op.computes_stats || op.stats.rows() == op.shard.logits.rows(), "computes_stats needs a single shard");
+    if (op.weights) is("weights", op.weights, DType::fp32, 1, op.shard.logits.rows());
+  }
+
+  void operator()(const KlStats& op) const {
+    logits(op.logits);
+    records<KlSummary>("stats", op.stats, DType::fp32, op.logits.teacher.rows());
+  }
+
+  void operator()(const KlDivergence& op) const {
+    logits(op.logits);
+    records<KlSummary>("stats", op.stats, DType::fp32, round_up(op.stats.rows(), op.logits.teacher.rows()));
+    is("losses", op.losses, DType::fp32, 1, op.logits.teacher.rows());
+  }
+
+  void operator()(const PredictionStats& op) const {
+    logits(op.shard);
+    records<PredictionSummary>("stats", op.stats, DType::fp32, op.shard.logits.rows());
   }
 
   void operator()(const GradientNorm& op) const {
@@ -448,6 +465,11 @@ class Checker {
     is("labels", shard.labels, DType::int32, 1, shard.logits.rows());
     holds(shard.vocabulary.size() >= 0 && shard.vocabulary.size() <= shard.logits.cols(),
           "the vocabulary is wider than the logits");
+  }
+  void logits(const LogitPair& pair) const {
+    logits(pair.student);
+    like("teacher", pair.teacher, pair.student.logits);
+    holds(pair.temperature > 0, "the temperature must be positive");
   }
   void flat_parameters(const Tensor& gradients, const SegmentTable& segments) const {
     is("gradients", gradients, DType::fp32, 1, gradients.cols());

@@ -26,15 +26,16 @@
 
 namespace lockstep {
 
-using Op = std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize, ops::Checksum, ops::Summarize,
-                        ops::Matmul, ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm,
-                        ops::NormBackward, ops::Activation, ops::ActivationBackward, ops::SoftCap, ops::RotaryTable,
-                        ops::Rotary, ops::Attention, ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats,
-                        ops::CrossEntropy, ops::GradientNorm, ops::ClipFactor, ops::UpdateWeights, ops::AddRows,
-                        ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8, ops::SelectColumns,
-                        ops::AttentionSinks, ops::Route, ops::RouteBackward, ops::CountChoices, ops::SortByExpert,
-                        ops::Permute, ops::Combine, ops::GroupedMatmul, ops::GroupedGradient, ops::BatchedMatmul,
-                        ops::MuonMomentum, ops::NormalizeRows, ops::Symmetrize>;
+using Op =
+    std::variant<ops::Zero, ops::FillNormal, ops::Convert, ops::Quantize, ops::Checksum, ops::Summarize, ops::Matmul,
+                 ops::SumRows, ops::Embed, ops::EmbedBackward, ops::BiasDropoutAdd, ops::Norm, ops::NormBackward,
+                 ops::Activation, ops::ActivationBackward, ops::SoftCap, ops::RotaryTable, ops::Rotary, ops::Attention,
+                 ops::AttentionBackward, ops::DecodeAttention, ops::LogitStats, ops::CrossEntropy, ops::KlStats,
+                 ops::KlDivergence, ops::PredictionStats, ops::GradientNorm, ops::ClipFactor, ops::UpdateWeights,
+                 ops::AddRows, ops::AddIntegers, ops::FromFixedPoint, ops::AddExactly, ops::RoundToFp8,
+                 ops::SelectColumns, ops::AttentionSinks, ops::Route, ops::RouteBackward, ops::CountChoices,
+                 ops::SortByExpert, ops::Permute, ops::Combine, ops::GroupedMatmul, ops::GroupedGradient,
+                 ops::BatchedMatmul, ops::MuonMomentum, ops::NormalizeRows, ops::Symmetrize>;
 
 std::string_view name_of(const Op& op);
 

@@ -148,5 +148,5 @@ check "run.bitwise, on three layouts" 30 bitwise_layouts
 check "run.bitwise, on two expert ranks" 15 expert_ranks
 check "compute-sanitizer's memcheck" 60 sanitized memcheck '*/cuda_bf16:*.AttentionForwardAndBackward/cuda_cudnn_bf16'
 with_shared_memory=$(printf '*%s*/cuda_bf16:' Attention Norm Entropy UpdateWeights Embed QuantizePads SumRows Activation Bitwise \
-  FixedPoint ExactSums Experts)
+  FixedPoint ExactSums Experts KlDivergence Predictions)
 check "compute-sanitizer's racecheck" 45 sanitized racecheck "${with_shared_memory%:}"

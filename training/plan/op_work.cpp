@@ -78,6 +78,11 @@ struct WorkCounter {
   OpWork operator()(const ops::Rotary& op) const { return pass_over(op.x, op.x); }
   OpWork operator()(const ops::LogitStats& op) const { return pass_over(op.shard.logits); }
   OpWork operator()(const ops::CrossEntropy& op) const { return pass_over(op.shard.logits, op.shard.logits); }
+  OpWork operator()(const ops::PredictionStats& op) const { return pass_over(op.shard.logits); }
+  OpWork operator()(const ops::KlStats& op) const { return pass_over(op.logits.student.logits, op.logits.teacher); }
+  OpWork operator()(const ops::KlDivergence& op) const {
+    return op.gradient ? pass_over(op.logits.student.logits, op.logits.teacher, op.logits.teacher) : OpWork();
+  }
 
   OpWork operator()(const ops::AddRows& op) const { return pass_over(op.in, op.x); }
   OpWork operator()(const ops::RoundToFp8& op) const { return pass_over(op.in, op.out); }

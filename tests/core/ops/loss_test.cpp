@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "model/layers/prediction.h"
 #include "tests/core/ops/op_test.h"
 
 namespace lockstep::test {
@@ -13,6 +14,15 @@ Matrix columns(const Matrix& matrix, int64_t first, int64_t count) {
     for (int64_t col = 0; col < count; ++col) part(row, col) = matrix(row, first + col);
   }
   return part;
+}
+
+/// Of the first `count` logits of a row.
+std::vector<double> log_softmax_of(const Matrix& logits, int64_t row, int64_t count, double temperature) {
+  std::vector<double> values(count);
+  double total = 0;
+  for (int64_t id = 0; id < count; ++id) total += std::exp(values[id] = logits(row, id) / temperature);
+  for (double& value : values) value -= std::log(total);
+  return values;
 }
 
 TEST_P(OpTest, CrossEntropyOverShards) {
@@ -94,6 +104,125 @@ TEST_P(OpTest, CrossEntropyAddsTheZLossAndItsGradient) {
     EXPECT_TRUE(within(get(op.z_sum)(0, 0), z_sum, tolerance(DType::fp32)));
     EXPECT_TRUE(within(get(op.z_losses), z_losses, tolerance(DType::fp32)));
     EXPECT_TRUE(within(get(shard.logits), columns(gradient, shard.vocabulary.begin, width), tolerance()));
+  }
+}
+
+TEST_P(OpTest, CrossEntropyWeighsEachToken) {
+  const Matrix logits = random(4, 37, 3);
+  const std::vector<int32_t> labels = {36, 0, -1, 5};
+  Matrix weights(1, 4);
+  weights.values = {2, -0.25, 7, 0};
+  Matrix gradient(4, 37);
+  for (const int64_t t : {0, 1, 3}) {
+    const std::vector<double> log_q = log_softmax_of(logits, t, 37, 1);
+    for (int64_t id = 0; id < 37; ++id)
+      gradient(t, id) = 0.5 * weights(0, t) * (std::exp(log_q[id]) - (id == labels[t] ? 1 : 0));
+  }
+  for (const bool in_one_op : {false, true}) {
+    const ops::CrossEntropy op{.shard = {put(logits), put(labels), {0, 37}},
+                               .stats = output(4, 3, DType::fp32),
+                               .gradient = true,
+                               .scale = 0.5F,
+                               .computes_stats = in_one_op,
+                               .weights = put(weights, DType::fp32)};
+    if (!in_one_op) run(ops::LogitStats{op.shard, op.stats});
+    run(op);
+    EXPECT_TRUE(within(get(op.shard.logits), gradient, tolerance()));
+  }
+}
+
+TEST_P(OpTest, KlDivergenceOverShards) {
+  // In the second, one shard is partly padding and two are all padding.
+  for (const auto& [vocabulary, shards, width] : {std::array<int64_t, 3>{37, 1, 37}, {10, 4, 8}, {5003, 2, 2560}}) {
+    constexpr int64_t kTokens = 7;
+    const float temperature = shards == 1 ? 1.0F : 2.5F;
+    const Matrix student = random(kTokens, shards * width, 3);
+    Matrix teacher = random(kTokens, shards * width, 2);
+    teacher(1, 2) = 512;                                                  // exp of it would overflow
+    for (int64_t id = 0; id < teacher.cols; ++id) teacher(2, id) = -128;  // as far from zero as GPT-2's logits
+    std::vector<int32_t> labels(kTokens, 3);
+    labels[4] = -1;
+
+    Matrix losses(1, kTokens);
+    Matrix gradient(kTokens, student.cols);
+    for (int64_t t = 0; t < kTokens; ++t) {
+      const std::vector<double> log_p = log_softmax_of(teacher, t, vocabulary, temperature);
+      const std::vector<double> log_q = log_softmax_of(student, t, vocabulary, temperature);
+      for (int64_t id = 0; id < vocabulary && labels[t] >= 0; ++id) {
+        losses(0, t) += std::exp(log_p[id]) * (log_p[id] - log_q[id]);
+        gradient(t, id) = 0.5 * (std::exp(log_q[id]) - std::exp(log_p[id])) / temperature;
+      }
+    }
+
+    const Tensor stats = output(shards * kTokens, ops::KlSummary::kFields, DType::fp32);
+    std::vector<ops::LogitPair> parts;
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      const Range ids{std::min(shard * width, vocabulary), std::min((shard + 1) * width, vocabulary)};
+      parts.push_back({{put(columns(student, shard * width, width)), put(labels), ids},
+                       put(columns(teacher, shard * width, width), dtype(), 8),
+                       temperature});
+      run(ops::KlStats{parts.back(), stats.slice_rows(shard * kTokens, kTokens)});
+    }
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      for (const bool with_gradient : {false, true}) {
+        const ops::KlDivergence op{parts[shard], stats, output(1, kTokens, DType::fp32), with_gradient, 0.5F};
+        run(op);
+        EXPECT_TRUE(within(get(op.losses), losses, tolerance(DType::fp32)));
+        EXPECT_TRUE(within(get(op.logits.teacher), columns(with_gradient ? gradient : teacher, shard * width, width),
+                           tolerance()));
+        EXPECT_EQ(get(op.logits.student.logits), columns(student, shard * width, width));
+      }
+    }
+  }
+}
+
+TEST_P(OpTest, KlDivergenceIsZeroForEqualLogitsAndDoesNotHideNan) {
+  const Matrix student = random(3, 40, 3);
+  Matrix teacher = student;
+  teacher(1, 17) = NAN;
+  const ops::LogitPair pair{{put(student), put(std::vector<int32_t>{3, 3, 3}), {0, 40}}, put(teacher), 2};
+  const ops::KlDivergence op{pair, output(3, ops::KlSummary::kFields, DType::fp32), output(1, 3, DType::fp32), true};
+  run(ops::KlStats{pair, op.stats});
+  run(op);
+  const Matrix losses = get(op.losses);
+  EXPECT_NEAR(losses(0, 0), 0, 1e-6);
+  EXPECT_TRUE(std::isnan(losses(0, 1)));
+  EXPECT_TRUE(std::isnan(get(pair.teacher)(1, 3)));
+}
+
+TEST_P(OpTest, PredictionsOverShards) {
+  // In the second, one shard is partly padding and two are all padding.
+  for (const auto& [vocabulary, shards, width] : {std::array<int64_t, 3>{37, 1, 37}, {10, 4, 8}, {5003, 2, 2560}}) {
+    constexpr int64_t kTokens = 6;
+    const auto last = static_cast<int32_t>(vocabulary - 1);
+    Matrix logits = random(kTokens, shards * width, 3);
+    const std::vector<int32_t> labels = {3, last, 3, last, -1, 0};
+    for (const int64_t t : {0, 1}) logits(t, 3) = logits(t, last) = 16;  // a tie, which the lower id wins
+    logits(3, last) = 16;
+    logits(2, 2) = 16;
+    for (int64_t id = 0; id < logits.cols; ++id) logits(5, id) = id < vocabulary ? -128 : 0;
+
+    const Tensor stats = output(shards * kTokens, ops::PredictionSummary::kFields, DType::fp32);
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      const Range ids{std::min(shard * width, vocabulary), std::min((shard + 1) * width, vocabulary)};
+      run(ops::PredictionStats{{put(columns(logits, shard * width, width)), put(labels), ids},
+                               stats.slice_rows(shard * kTokens, kTokens)});
+    }
+    std::vector<ops::PredictionSummary> summaries(stats.rows());
+    backend().download(stats, summaries.data());
+    const std::vector<Prediction> predictions = join_predictions(summaries, shards, vocabulary);
+    for (int64_t t = 0; t < kTokens; ++t) {
+      double entropy = 0;
+      double mean = 0;
+      const std::vector<double> log_p = log_softmax_of(logits, t, vocabulary, 1);
+      for (int64_t id = 0; id < vocabulary && labels[t] >= 0; ++id) {
+        entropy -= std::exp(log_p[id]) * log_p[id];
+        mean += logits(t, id) / static_cast<double>(vocabulary);
+      }
+      EXPECT_NEAR(predictions[t].entropy, entropy, 1e-5) << t;
+      EXPECT_NEAR(predictions[t].mean_logit, mean, 1e-5) << t;
+      EXPECT_EQ(predictions[t].is_right, t == 0 || t == 3 || t == 5) << t;
+    }
   }
 }
 
