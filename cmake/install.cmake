@@ -4,7 +4,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 install(TARGETS lockstep_library EXPORT lockstep)
-install(DIRECTORY api/include/lockstep monitoring/include/lockstep TYPE INCLUDE)
+install(DIRECTORY api/include/lockstep monitoring/include/lockstep training/include/lockstep TYPE INCLUDE)
 # The library has no public dependency, so its exported target is all the config that it needs.
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstepConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake COMPATIBILITY SameMajorVersion)

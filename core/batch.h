@@ -7,13 +7,14 @@
 
 namespace lockstep {
 
-/// One microbatch on the host: `sequences` samples of `seq_length` tokens, laid end to end in each vector.
+/// One microbatch on the host: `sequences` sequences of `seq_length` tokens, laid end to end in each vector. A sample
+/// is usually one sequence. A preference pair is two, side by side.
 struct Batch {
   static constexpr int32_t kNoTarget = -1;
 
   int64_t sequences = 0;
   int64_t seq_length = 0;
-  int64_t first_sample = 0;  ///< the index of the first sample in the global batch
+  int64_t first_sequence = 0;  ///< the index of the first sequence in the global batch
 
   std::vector<int32_t> tokens;
   std::vector<int32_t> labels;  ///< kNoTarget wherever the loss is masked
@@ -22,8 +23,15 @@ struct Batch {
   /// If attention resets between documents: the token at which each document starts, and then size(). Otherwise empty.
   std::vector<int32_t> document_starts;
 
-  /// Each sample's tokens without the padding after them; 0 for a dummy. If this is empty, no sample has padding.
+  /// Each sequence's tokens without the padding after them; 0 for a dummy. If this is empty, none has padding.
   std::vector<int32_t> lengths;
+  /// If padding was cut off: the `seq_length` before that, by which LongRoPE chooses its factors. Otherwise 0.
+  int64_t uncut_length = 0;
+
+  // What an objective may need to know beside the tokens. The lists leave the dummies out.
+  bool is_validation = false;
+  std::vector<int64_t> numbers;   ///< each sample's number in its dataset
+  std::vector<double> reference;  ///< under DPO, each sequence's log-probability under the reference model
 
   int64_t length_of(int64_t sample) const { return lengths.empty() ? seq_length : lengths[sample]; }
   int64_t size() const { return sequences * seq_length; }

@@ -19,6 +19,7 @@ struct BatchShare {
   Range samples;  ///< sample indices in the global batch
   int64_t micro_batch_size = 1;
   int64_t seq_length = 0;
+  int64_t sequences_per_sample = 1;
 
   int64_t microbatches() const { return samples.size() / micro_batch_size; }
 };
@@ -26,7 +27,7 @@ struct BatchShare {
 /// Appends to `batch` the sample whose index in the global batch is `place`.
 using SampleReader = FunctionRef<void(int64_t place, Batch& batch)>;
 
-/// Builds a replica's microbatches, each [micro_batch_size, seq_length]. Indices from `real_samples` on are padded with
+/// Builds a replica's microbatches, each of `micro_batch_size` samples. Indices from `real_samples` on are padded with
 /// dummy samples, which have no loss. A microbatch that would hold only padding is left out.
 std::vector<Batch> make_microbatches(const BatchShare& share, int64_t real_samples, const MaskOptions& masks,
                                      SampleReader read);

@@ -10,23 +10,12 @@ namespace lockstep {
 
 ExampleSampler::ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key,
                                const Selection& selection)
-    : corpus_(*part.corpus), seq_length_(seq_length), vocab_size_(vocab_size), key_(key) {
-  const Permutation draw(std::max<int64_t>(corpus_.documents(), 1), RandomKey().fold("split"));
-  std::vector<int64_t> fitting;
-  for (int64_t document = 0; document < corpus_.documents(); ++document) {
-    const int64_t length = whole_length_of(document);
-    if (!part.tokens.contains(corpus_.start_of(document)) || length < 1) continue;
-    if (selection.held_out > 0 && (draw[document] < selection.held_out) != selection.takes_held_out) continue;
-    if (length > seq_length) {
-      if (too_long_.count++ == 0) too_long_.first_document = document;
-      too_long_.longest = std::max(too_long_.longest, length);
-      if (!selection.truncates || !has_a_target_that_fits(document)) continue;
-      ++too_long_.truncated;
-    }
-    fitting.push_back(document);
-    packed_tokens_ += length_of(document);
-  }
-  pack(std::move(fitting));
+    : ExampleSource(*part.corpus, seq_length, vocab_size, key) {
+  select(
+      part.tokens, selection, [&](int64_t document) { return whole_length_of(document); },
+      [&](int64_t document) { return has_a_target_that_fits(document); });
+  for (const int64_t document : documents_) packed_tokens_ += length_of(document);
+  pack();
 }
 
 bool ExampleSampler::has_a_target_that_fits(int64_t document) const {
@@ -35,7 +24,8 @@ bool ExampleSampler::has_a_target_that_fits(int64_t document) const {
   return std::ranges::max(is_response) > 0;
 }
 
-void ExampleSampler::pack(std::vector<int64_t> documents) {
+void ExampleSampler::pack() {
+  std::vector<int64_t> documents = documents_;
   // Examples of equal length are shuffled, so that neighbours in the file are not packed together.
   const Permutation ties(corpus_.documents(), key_.fold("packing"));
   std::vector<std::pair<int64_t, int64_t>> keys(corpus_.documents());
@@ -60,15 +50,13 @@ void ExampleSampler::pack(std::vector<int64_t> documents) {
   }
   std::partial_sum(sample_starts_.begin(), sample_starts_.end(), sample_starts_.begin());
   std::vector<int64_t> next = sample_starts_;
-  documents_.resize(documents.size());
   for (size_t i = 0; i < documents.size(); ++i) documents_[next[sample_of[i]]++] = documents[i];
 }
 
 void ExampleSampler::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {
   require(batch.seq_length == seq_length_, "examples are packed for a length of {}, not {}", seq_length_,
           batch.seq_length);
-  const Permutation order(samples_per_epoch(), key_.fold(sample / samples_per_epoch()).fold("samples"));
-  const int64_t packed = order[sample % samples_per_epoch()];
+  const int64_t packed = place_in_epoch(sample);
 
   std::vector<int32_t> tokens;
   std::vector<int32_t> labels;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/sampler.h"
+#include "data/example_source.h"
 
 namespace lockstep {
 
@@ -10,36 +10,19 @@ namespace lockstep {
 ///
 /// Examples are packed once, by best-fit decreasing: the longest first, each into the sample where it leaves the least
 /// room. An epoch visits every sample once, in shuffled order. Changing either rule changes users' runs.
-class ExampleSampler : public SampleSource {
+class ExampleSampler : public ExampleSource {
  public:
-  struct Selection {
-    /// So many of the corpus's examples are drawn for validation, the same ones in every run.
-    int64_t held_out = 0;
-    bool takes_held_out = false;  ///< false: the sampler takes all the others
-    bool truncates = false;       ///< an example that is too long keeps its start, if that has a target
-  };
-
-  /// Packs the selected examples that start inside `part`. The sampler keeps 8 bytes for each example.
+  /// Packs the selected examples that start inside `part`.
   ExampleSampler(CorpusPart part, int64_t seq_length, int64_t vocab_size, RandomKey key, const Selection& selection);
 
   int64_t samples_per_epoch() const override { return std::ssize(sample_starts_) - 1; }
   /// `batch.seq_length` must be the `seq_length` that the examples were packed for.
   void append_to(Batch& batch, int64_t sample, const MaskOptions& masks) override;
 
-  int64_t examples() const { return std::ssize(documents_); }
   /// The packing efficiency: the fraction of the samples' positions that are not padding.
   double fill() const {
     return static_cast<double>(packed_tokens_) / static_cast<double>(samples_per_epoch() * seq_length_);
   }
-
-  /// The examples that are longer than `seq_length`.
-  struct TooLong {
-    int64_t count = 0;
-    int64_t truncated = 0;  ///< the others are left out
-    int64_t first_document = 0;
-    int64_t longest = 0;  ///< in positions, which is one less than its tokens
-  };
-  const TooLong& too_long() const { return too_long_; }
 
  private:
   int64_t whole_length_of(int64_t document) const {
@@ -47,16 +30,11 @@ class ExampleSampler : public SampleSource {
   }
   int64_t length_of(int64_t document) const { return std::min(whole_length_of(document), seq_length_); }
   bool has_a_target_that_fits(int64_t document) const;
-  void pack(std::vector<int64_t> documents);
+  /// Puts `documents_` in the order of their samples.
+  void pack();
 
-  const Corpus& corpus_;
-  int64_t seq_length_;
-  int64_t vocab_size_;
-  RandomKey key_;
-  std::vector<int64_t> documents_;      ///< the examples' document numbers, grouped by sample
   std::vector<int64_t> sample_starts_;  ///< where each sample starts in `documents_`, and then the size of `documents_`
   int64_t packed_tokens_ = 0;
-  TooLong too_long_;
 };
 
 }  // namespace lockstep

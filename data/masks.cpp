@@ -32,10 +32,40 @@ void append_sample(Batch& batch, std::span<const int32_t> tokens, std::span<cons
   ++batch.sequences;
 }
 
-void append_dummy(Batch& batch, const MaskOptions& options) {
-  append_sample(batch, std::vector<int32_t>(batch.seq_length), std::vector(batch.seq_length, Batch::kNoTarget),
-                options);
-  batch.lengths.back() = 0;
+void append_padded(Batch& batch, std::span<const int32_t> tokens, std::span<const int32_t> labels,
+                   const MaskOptions& options) {
+  std::vector<int32_t> all_tokens(tokens.begin(), tokens.end());
+  std::vector<int32_t> all_labels(labels.begin(), labels.end());
+  all_tokens.resize(std::max<size_t>(batch.seq_length, tokens.size()));
+  all_labels.resize(all_tokens.size(), Batch::kNoTarget);
+  append_sample(batch, all_tokens, all_labels, options);
+  batch.lengths.back() = static_cast<int32_t>(tokens.size());
+}
+
+void append_dummy(Batch& batch, const MaskOptions& options) { append_padded(batch, {}, {}, options); }
+
+Batch part_of_batch(const Batch& batch, Range sequences, int64_t length) {
+  Batch part{
+      .sequences = sequences.size(), .seq_length = length, .first_sequence = batch.first_sequence + sequences.begin};
+  for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+    for (const auto member : {&Batch::tokens, &Batch::labels, &Batch::positions, &Batch::first_visible}) {
+      const auto first = (batch.*member).begin() + sequence * batch.seq_length;
+      (part.*member).insert((part.*member).end(), first, first + length);
+    }
+    part.lengths.push_back(static_cast<int32_t>(std::min(batch.length_of(sequence), length)));
+  }
+  return part;
+}
+
+void cut_padding(Batch& batch, int64_t length) {
+  require(batch.document_starts.empty() && std::ranges::max(batch.lengths) <= length,
+          "a length of {} would cut off more than padding", length);
+  Batch shorter = part_of_batch(batch, {0, batch.sequences}, length);
+  shorter.uncut_length = batch.seq_length;
+  shorter.is_validation = batch.is_validation;
+  shorter.numbers = std::move(batch.numbers);
+  shorter.reference = std::move(batch.reference);
+  batch = std::move(shorter);
 }
 
 int64_t count_targets(const Batch& batch) {

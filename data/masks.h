@@ -33,8 +33,18 @@ inline void append_text(Batch& batch, std::span<const int32_t> tokens, const Mas
   append_sample(batch, tokens.first(tokens.size() - 1), tokens.subspan(1), options);
 }
 
+/// Appends a sequence of up to `seq_length` tokens, and pads it. There is a label for each token.
+void append_padded(Batch& batch, std::span<const int32_t> tokens, std::span<const int32_t> labels,
+                   const MaskOptions& options);
+
 /// Appends a padding sample whose labels are all masked, as is needed to fill the last validation batch.
 void append_dummy(Batch& batch, const MaskOptions& options);
+
+/// The first `length` tokens of some of the batch's sequences, with only their ids, labels, positions, masks and
+/// lengths.
+Batch part_of_batch(const Batch& batch, Range sequences, int64_t length);
+/// Shortens every sequence to `length`, which must cut off only padding. The batch must have no `document_starts`.
+void cut_padding(Batch& batch, int64_t length);
 
 /// The number of labels that the loss covers.
 int64_t count_targets(const Batch& batch);

@@ -22,6 +22,9 @@ class SampleSource {
 
   virtual int64_t samples_per_epoch() const = 0;
   virtual void append_to(Batch& batch, int64_t sample, const MaskOptions& masks) = 0;
+  /// A number that samples share only if they are the same in every epoch, so that what is computed from one can be
+  /// kept.
+  virtual int64_t identity_of(int64_t sample) const { return sample; }
 };
 
 /// Pretraining samples. Each epoch concatenates the documents in shuffled order, cuts the result into samples of

@@ -13,7 +13,7 @@ lockstep_layer(model
           hugging_face/expert_layout.cpp hugging_face/names.cpp hugging_face/stored_tensors.cpp
           hugging_face/weight_reader.cpp hugging_face/weight_writer.cpp
           layers/attention.cpp layers/branch.cpp layers/embedding.cpp layers/grouped_heads.cpp layers/latent_heads.cpp
-          layers/linear.cpp layers/mlp.cpp layers/norm.cpp layers/output_head.cpp
+          layers/linear.cpp layers/logit_loss.cpp layers/mlp.cpp layers/norm.cpp layers/output_head.cpp
           layers/parallel_linear.cpp layers/prediction.cpp layers/qk_norm.cpp layers/rotary.cpp
           layers/split_depth.cpp layers/tensor_parallel.cpp layers/ulysses.cpp layers/weight_gradients.cpp
           lora/adapter.cpp lora/embedding_adapter.cpp lora/targets.cpp

@@ -56,6 +56,7 @@ struct ModelContext {
   DType dtype;                    ///< of activations and working weights
   bool sequence_parallel;         ///< the tensor ranks split the residual's tokens
   TokenChunking chunking;
+  bool is_frozen = false;  ///< no parameter trains, as in a teacher
 
   Buffer activation(std::string_view name, int64_t tokens, int64_t channels) const {
     return backend.allocate({name}, dtype, tokens, channels);
@@ -64,7 +65,8 @@ struct ModelContext {
   bool is_bitwise() const { return backend.is_bitwise(); }
   /// The parameter group of one of the base model's modules. Under LoRA all but the `modules_to_save` are frozen.
   ParameterGroup group_of(const std::string& module) const {
-    return spec.lora && !is_module_to_save(spec, module) ? ParameterGroup::frozen : ParameterGroup::trained;
+    return is_frozen || (spec.lora && !is_module_to_save(spec, module)) ? ParameterGroup::frozen
+                                                                        : ParameterGroup::trained;
   }
   float init_std() const { return static_cast<float>(spec.init_method_std); }
   /// For an embedding, or for an untied output head.

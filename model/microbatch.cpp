@@ -51,7 +51,8 @@ Microbatch::Microbatch(const ModelContext& context, const Batch& batch, const Us
       boundaries_(std::ssize(batch.document_starts)),
       longest_document_(batch.longest_document()),
       seq_length_(batch.seq_length),
-      first_sample_(batch.first_sample),
+      uncut_length_(std::max(batch.uncut_length, batch.seq_length)),
+      first_sequence_(batch.first_sequence),
       use_(use),
       held_(held_tokens(context, batch, use)),
       chunks_(chunk_count(context, held_.size(), use)),
@@ -84,7 +85,7 @@ void Microbatch::choose_routed_tokens(const ModelContext& context, const Batch& 
     const int64_t token = first_residual_token_ + runs.place_of(routed_.own.begin + row);
     if (token % seq_length_ < batch.length_of(token / seq_length_))
       samples[row] = static_cast<int32_t>(token / seq_length_);
-    routed_.places.push_back(first_sample_ * seq_length_ + token);
+    routed_.places.push_back(first_sequence_ * seq_length_ + token);
   }
   context.backend.upload(samples.data(), routed_.samples);
 }
@@ -114,13 +115,13 @@ int64_t Microbatch::residual_tokens(const ModelContext& context, const Batch& ba
 
 Dropout Microbatch::dropout(float probability, int64_t layer, DropoutSite site) const {
   if (!use_.dropout_key || probability == 0) return {};
-  return {probability, use_.dropout_key->fold(layer).fold(static_cast<int64_t>(site)), first_sample_, seq_length_,
+  return {probability, use_.dropout_key->fold(layer).fold(static_cast<int64_t>(site)), first_sequence_, seq_length_,
           site == DropoutSite::attention_weights ? 0 : first_residual_token_};
 }
 
 Dropout Microbatch::adapter_dropout(float probability, int64_t linear) const {
   if (!use_.dropout_key || probability == 0) return {};
-  return {probability, use_.dropout_key->fold(-1).fold(linear), first_sample_, seq_length_, held_.begin};
+  return {probability, use_.dropout_key->fold(-1).fold(linear), first_sequence_, seq_length_, held_.begin};
 }
 
 void Microbatch::show(const std::string& module, ActivationObserver::End end, const Tensor& values) const {

@@ -64,7 +64,7 @@ class Microbatch {
   /// Every position id is below this.
   int64_t position_limit() const { return cache() != nullptr ? cache()->capacity() : seq_length_; }
   /// The length of a sample, or in generation of all the text that the model sees.
-  int64_t text_length() const { return cache() != nullptr ? cache()->length() : seq_length_; }
+  int64_t text_length() const { return cache() != nullptr ? cache()->length() : uncut_length_; }
   KvCache* cache() const { return use_.cache; }
   Fp8Caster* fp8() const { return use_.fp8; }
   bool has_gelu_epilogue() const { return use_.gelu_epilogue; }
@@ -128,7 +128,8 @@ class Microbatch {
   int64_t boundaries_;
   int64_t longest_document_;
   int64_t seq_length_;
-  int64_t first_sample_;
+  int64_t uncut_length_;
+  int64_t first_sequence_;
   Use use_;
   Range held_;  ///< this context rank's tokens
   int64_t chunks_;

@@ -65,14 +65,14 @@ void Stage::backward_weight(const Microbatch& batch, Saved saved, const Sink& si
   }
 }
 
-Buffer Stage::run_head(const HeadWork& work, Buffer x, const Microbatch& batch, const std::optional<Sink>& sink) const {
+Buffer Stage::run_head(FunctionRef<Buffer(const OutputHead&)> work, const std::optional<Sink>& sink) const {
   if (!head_) throw std::logic_error("only the last stage has an output head");
   const Units units = head_->units();
   const WeightGatherer::Lease lease(context_.weights, units);
-  if (!sink) return work(*head_, std::move(x), batch);
+  if (!sink) return work(*head_);
 
   sink->reducer.open(units);
-  Buffer d_x = work(*head_, std::move(x), batch);
+  Buffer d_x = work(*head_);
   // A tied embedding on this stage has yet to add to the same gradient, so its reduction must wait.
   const bool embedding_follows = embedding_ && context_.spec.ties_embeddings();
   sink->reducer.close(units, sink->is_last_microbatch && !embedding_follows);

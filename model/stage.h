@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "model/layers/output_head.h"
 #include "model/transformer_layer.h"
 #include "parallel/sharding/gradient_reducer.h"
@@ -45,12 +45,10 @@ class Stage {
   /// Computes the weight gradients that `backward_input` deferred, for the zero-bubble schedule.
   void backward_weight(const Microbatch& batch, Saved saved, const Sink& sink) const;
 
-  /// What is done with the last layer's output `x`. In training it returns the gradient of `x`, and otherwise nothing.
-  using HeadWork = std::function<Buffer(const OutputHead& head, Buffer x, const Microbatch& batch)>;
-
   bool has_head() const { return head_.has_value(); }
-  /// On the last stage: runs `work` with the head's weights gathered, and with a `sink` its gradients reduced.
-  Buffer run_head(const HeadWork& work, Buffer x, const Microbatch& batch, const std::optional<Sink>& sink) const;
+  /// On the last stage: returns what `work` does. The head's weights are gathered meanwhile, and with a `sink` its
+  /// gradients are reduced afterwards.
+  Buffer run_head(FunctionRef<Buffer(const OutputHead&)> work, const std::optional<Sink>& sink) const;
 
  private:
   Recompute recompute_of(size_t layer) const {

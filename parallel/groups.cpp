@@ -51,7 +51,8 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
   const Axis t = grid.tensor();
   const Axis r = grid.replicas();
   const Axis p = grid.pipeline();
-  const std::vector<int> stages = grid.ranks_in(own(t), own(r), all(p));
+  const std::vector<int> alone = {world.rank()};
+  const std::vector<int> stages = options.is_frozen ? alone : grid.ranks_in(own(t), own(r), all(p));
   const bool zero = options.shards_optimizer;
   const bool bitwise = options.is_bitwise;
   const bool has_experts = options.has_experts;  // their balance loss sums counts over the tensor and context ranks
@@ -68,26 +69,30 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
                     .sums_integers = bitwise || has_experts,
                     .exchange = options.exchanges_heads || options.gathers_matrices ? all_to_all : gathers,
                     .typical_bytes = activations});
-  context = connect(
-      grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
-      {.all_reduce = has_experts, .sums_integers = has_experts, .exchange = all_to_all, .typical_bytes = activations});
+  context = connect(grid.ranks_in(own(t), around(r, grid.context().size), own(p)), {"context", Phase::context_comm},
+                    {.all_reduce = has_experts,
+                     .all_gather = options.gathers_scores,
+                     .sums_integers = has_experts,
+                     .exchange = all_to_all,
+                     .typical_bytes = activations});
   const GroupUse of_replicas{.all_reduce = !zero,
                              .reduce_scatter = zero,
                              .all_gather = zero,
                              .sums_integers = bitwise,
                              .exchange = zero && options.gathers_matrices ? all_to_all : none,
                              .typical_bytes = gradients};
-  replicas = connect(grid.ranks_in(own(t), all(r), own(p)), {"replicas", Phase::gradient_sums, Phase::weight_gathers},
-                     of_replicas);
+  const bool has_no_replicas = options.is_frozen && !zero;
+  replicas = connect(has_no_replicas ? alone : grid.ranks_in(own(t), all(r), own(p)),
+                     {"replicas", Phase::gradient_sums, Phase::weight_gathers}, of_replicas);
   pipeline = connect(stages, {"pipeline", Phase::pipeline_comm},
                      {.exchange = options.has_virtual_stages ? ring : neighbours, .typical_bytes = activations});
-  optimizer = connect(grid.ranks_in(all(t), zero || has_experts ? all(r) : own(r), all(p)),
+  optimizer = connect(options.is_frozen ? alone : grid.ranks_in(all(t), zero || has_experts ? all(r) : own(r), all(p)),
                       {"gradient norm", Phase::agreement}, {.all_gather = true});
   kv_head = connect(grid.ranks_in(around(t, std::max<int64_t>(t.size / options.kv_heads, 1)), own(r), own(p)),
                     {"KV head", Phase::gradient_sums},
                     {.all_reduce = true, .sums_integers = bitwise, .exchange = gathers, .typical_bytes = gradients});
-  const bool shares_embedding = options.ties_embeddings && p.is_first() != p.is_last();
-  ends = connect(shares_embedding ? std::vector{stages.front(), stages.back()} : std::vector{world.rank()},
+  const bool shares_embedding = options.ties_embeddings && !options.is_frozen && p.is_first() != p.is_last();
+  ends = connect(shares_embedding ? std::vector{stages.front(), stages.back()} : alone,
                  {"tied embedding", Phase::gradient_sums},
                  {.all_reduce = true, .sums_integers = bitwise, .typical_bytes = gradients});
   if (!has_experts) {
@@ -98,8 +103,9 @@ Groups::Groups(World& world, Backend& backend, Timeline& timeline, const Grid& l
   expert =
       connect(grid.expert_ranks_in(all(grid.expert()), own(grid.expert_replicas())), {"expert", Phase::expert_comm},
               {.all_gather = true, .exchange = all_to_all, .typical_bytes = activations});
-  expert_replicas = connect(grid.expert_ranks_in(own(grid.expert()), all(grid.expert_replicas())),
-                            {"expert replicas", Phase::gradient_sums, Phase::weight_gathers}, of_replicas);
+  expert_replicas =
+      connect(has_no_replicas ? alone : grid.expert_ranks_in(own(grid.expert()), all(grid.expert_replicas())),
+              {"expert replicas", Phase::gradient_sums, Phase::weight_gathers}, of_replicas);
 }
 
 }  // namespace lockstep

@@ -22,6 +22,10 @@ struct Groups {
     bool exchanges_heads = false;  ///< a norm spans heads that the tensor ranks split
     bool has_experts = false;
     bool gathers_matrices = false;  ///< the optimizer sends each matrix to one rank, as Muon does
+    bool gathers_scores = false;    ///< the context ranks all-gather their tokens' log-probabilities at every step
+    /// The model is a teacher, which has no gradients and whose activations travel with its student's. Its `pipeline`,
+    /// `optimizer` and `ends` then have only this rank.
+    bool is_frozen = false;
   };
 
   /// Connects every group; collective over the world. The groups' operations are timed on `timeline`, which must

@@ -60,8 +60,8 @@ add_test(NAME op_tests_on_the_gpu COMMAND op_tests --gtest_filter=*/cuda_* --gte
 
 # These need only the data layer, and so build quickly.
 add_executable(text_tests core/file_checksum_test.cpp core/unpacker_test.cpp data/chat_test.cpp data/corpus_test.cpp
-  data/documents_test.cpp data/identity_test.cpp data/reading_test.cpp data/shapes_test.cpp data/tables_test.cpp
-  data/tokenizer_files_test.cpp data/tokenizer_test.cpp)
+  data/documents_test.cpp data/identity_test.cpp data/pairs_test.cpp data/reading_test.cpp data/shapes_test.cpp
+  data/tables_test.cpp data/tokenizer_files_test.cpp data/tokenizer_test.cpp)
 target_link_libraries(text_tests PRIVATE lockstep_data test_files GTest::gtest_main)
 set_target_properties(text_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_definitions(text_tests PRIVATE LOCKSTEP_HAS_ARROW=$<TARGET_EXISTS:lockstep_arrow>)
@@ -84,7 +84,7 @@ lockstep_test_program(unit_tests
   training/checkpoint_test.cpp training/config_test.cpp training/divergence_test.cpp training/experts_test.cpp training/frozen_head_test.cpp
   training/generation_test.cpp training/host_memory_test.cpp training/lora_test.cpp training/peak_test.cpp
   training/plan_test.cpp training/precision_test.cpp training/random_batches_test.cpp training/trainer_test.cpp
-  training/update_rules_test.cpp training/yaml_test.cpp)
+  training/objectives_test.cpp training/update_rules_test.cpp training/yaml_test.cpp)
 target_link_libraries(unit_tests PRIVATE external::protozero)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
@@ -121,7 +121,8 @@ lockstep_test_program(program_tests
   tools/fine_tune_test.cpp tools/folder_property_test.cpp tools/folder_test.cpp tools/lineage_test.cpp
   tools/monitor_test.cpp tools/plan_test.cpp tools/prepare_test.cpp tools/program_test.cpp tools/resume_test.cpp
   tools/retention_test.cpp tools/scaling_test.cpp tools/stop_test.cpp tools/terminal_test.cpp tools/train_test.cpp
-  tools/use_test.cpp tools/watch_test.cpp tools/experts_test.cpp tools/muon_test.cpp)
+  tools/use_test.cpp tools/watch_test.cpp tools/experts_test.cpp tools/muon_test.cpp
+  tools/distillation_test.cpp tools/preferences_test.cpp)
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(faults PRIVATE -fno-sanitize=all) # the launcher loads it too
@@ -138,12 +139,18 @@ foreach(half 0 1)
     ${CMAKE_COMMAND} -E env GOMP_SPINCOUNT=5000 GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${half} $<TARGET_FILE:program_tests>)
 endforeach()
 
-add_executable(api_tests api/api_test.cpp)
+add_executable(api_tests api/api_test.cpp api/custom_test.cpp)
 target_link_libraries(api_tests PRIVATE lockstep::lockstep test_files GTest::gtest_main)
 gtest_discover_tests(api_tests DISCOVERY_MODE PRE_TEST)
+lockstep_unify(api_tests)
+add_executable(api_mpi_tests api/custom_mpi_test.cpp)
+target_link_libraries(api_mpi_tests PRIVATE lockstep::lockstep test_files MPI::MPI_CXX)
+lockstep_mpi_test(api_mpi_tests 4)
 
-add_executable(embed ${PROJECT_SOURCE_DIR}/examples/embed/embed.cpp) # here it meets our warnings and linters
-target_link_libraries(embed PRIVATE lockstep::lockstep)
+foreach(example custom_loss embed policy_gradient) # here they meet our warnings and linters
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}/${example}.cpp)
+  target_link_libraries(${example} PRIVATE lockstep::lockstep)
+endforeach()
 if(NOT LOCKSTEP_SANITIZE)
   lockstep_job_test(installed 1800 1 ${CMAKE_CURRENT_SOURCE_DIR}/tools/installed ${PROJECT_BINARY_DIR})
   set_tests_properties(installed PROPERTIES LABELS slow)

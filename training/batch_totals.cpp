@@ -38,9 +38,9 @@ BatchTotals count_global_batch(RankContext& rank, const Inventory& model, std::s
 BatchTotals full_batch_totals(const Config& config, const Inventory& model) {
   Batch sample{.seq_length = config.data.seq_length};
   append_dummy(sample, {});
-  const auto samples = static_cast<double>(config.training.global_batch_size);
-  const double tokens = samples * static_cast<double>(sample.size());
-  return {samples, tokens, tokens, samples * squared_lengths_of(sample, model.window_shares()), samples, tokens};
+  const auto sequences = static_cast<double>(config.training.global_batch_size * sequences_per_sample(config));
+  const double tokens = sequences * static_cast<double>(sample.size());
+  return {sequences, tokens, tokens, sequences * squared_lengths_of(sample, model.window_shares()), sequences, tokens};
 }
 
 }  // namespace lockstep

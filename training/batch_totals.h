@@ -9,14 +9,14 @@ namespace lockstep {
 
 /// Counts over a global batch, from which the loss is normalised and the FLOPs are computed.
 struct BatchTotals {
-  double samples = 0;
+  double sequences = 0;
   double tokens = 0;
   double targets = 0;  ///< the tokens that have a loss
   /// Σ length² over the attention spans (documents or samples), averaged over the layers' sliding windows. Attention's
   /// FLOPs grow with it.
   double squared_lengths = 0;
-  double real_samples = 0;  ///< without the dummies
-  double real_tokens = 0;   ///< without padding
+  double real_sequences = 0;  ///< without the dummies
+  double real_tokens = 0;     ///< without padding
 };
 
 /// Counts the global batch by an all-reduce over all ranks. `batches` are the microbatches of this rank's data-parallel

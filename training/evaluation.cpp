@@ -3,23 +3,11 @@
 #include <array>
 #include <numbers>
 
-#include "parallel/exact_sums.h"
+#include "training/forward_pass.h"
+#include "training/objectives/distillation.h"
 
 namespace lockstep {
 namespace {
-
-/// Under ZeRO 3 the data-parallel replicas all-gather their weights together, and with expert parallelism they exchange
-/// tokens, so each must run the same number of microbatches. This adds dummy microbatches up to the largest count of
-/// any rank.
-std::vector<Batch> padded_with_dummies(RankContext& rank, std::span<const Batch> batches) {
-  std::array most = {static_cast<double>(batches.size())};
-  rank.world.max(most);
-  Batch dummy{.seq_length = rank.config.data.seq_length};
-  while (dummy.sequences < rank.config.training.micro_batch_size) append_dummy(dummy, mask_options(rank.config));
-  std::vector<Batch> padded(batches.begin(), batches.end());
-  padded.resize(static_cast<size_t>(most[0]), dummy);
-  return padded;
-}
 
 double bytes_of_targets(std::span<const Batch> batches, std::span<const int32_t> token_bytes) {
   double bytes = 0;
@@ -30,65 +18,70 @@ double bytes_of_targets(std::span<const Batch> batches, std::span<const int32_t>
   return bytes;
 }
 
+/// Adds `factor` × `more` to `sums`, which are empty or have the same names.
+void add_others(NamedValues& sums, const LossSums& more, double factor) {
+  sums.resize(more.others.size());
+  for (size_t i = 0; i < sums.size(); ++i)
+    sums[i] = {more.others[i].first, sums[i].second + factor * more.others[i].second};
+}
+
+/// The sum of the targets' cross entropies; NaN if the objective does not measure it.
+double cross_entropy_in(const LossSums& sums, const Config& config) {
+  if (config.training.objective == ObjectiveKind::cross_entropy) return sums.loss;
+  return find_number(sums.means_over(1), kLmLoss).value_or(NAN);
+}
+
 }  // namespace
 
-LossTotal evaluate_batch(RankContext& rank, ModelShard& model, std::span<const Batch> batches,
+LossTotal evaluate_batch(RankContext& rank, ModelShard& model, Objective& objective, std::span<const Batch> batches,
                          const Microbatch::Use& use) {
   const BatchTotals totals = count_global_batch(rank, model.inventory(), batches);
-  std::vector<Batch> padded;
-  if (model.parameters().zero_stage() == 3 || rank.grid.expert().size > 1)
-    batches = padded = padded_with_dummies(rank, batches);
-
-  const auto add_losses_to = [&](const Tensor& loss_sum) {
-    const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& batch) {
-      head.cross_entropy(std::move(x), batch, loss_sum);
-      return Buffer();
-    };
-    model.run(ScheduleKind::forward_only, batches, {use, at_head});
-  };
-  if (rank.config.run.bitwise) {
-    const ExactSums exact(rank.backend, 1);
-    add_losses_to(exact[0]);
-    return {exact.totals(rank.world).front(), totals.targets};
-  }
-
-  const Buffer loss_sum = rank.backend.zeros({"loss"}, DType::fp64, 1, 1);
-  add_losses_to(loss_sum);
-  std::array<double, 1> sum{};
-  rank.backend.download(loss_sum, sum.data());
-  if (!rank.grid.tensor().is_first()) sum[0] = 0;  // every tensor-parallel rank has the same loss
-  rank.world.sum(sum);
-  return {sum[0], totals.targets};
+  const Buffer accumulators = rank.backend.zeros({"loss"}, DType::fp64, 1, Objective::kAccumulators);
+  objective.begin(totals, std::nullopt, accumulators);
+  const auto at_head = [&](HeadInput input) { return objective.at_head(std::move(input)); };
+  run_forward_only(rank, model, batches, {use, at_head}, objective.teacher());
+  objective.require_success();
+  std::array<double, Objective::kAccumulators> accumulated{};
+  rank.backend.download(accumulators, accumulated.data());
+  return {objective.sums(accumulated), objective.count_terms(totals), totals.targets};
 }
 
 std::vector<Metric> Validation::metrics() const {
   std::vector<Metric> all = {{"valid_loss", loss}};
   for (const auto& [set, own] : by_set) all.push_back({"valid_loss/" + set, own});
+  for (const auto& [name, mean] : others) all.push_back({"valid_" + name, mean});
   return all;
 }
 
-std::optional<Validation> evaluate_all(RankContext& rank, ModelShard& model, RunData& data,
+std::optional<Validation> evaluate_all(RankContext& rank, ModelShard& model, Objective& objective, RunData& data,
                                        FunctionRef<bool()> should_stop, std::span<const int32_t> token_bytes) {
   const std::vector<Dataset>& sets = data.validation_sets();
   double weights = 0;
   for (const Dataset& set : sets) weights += set.weight;
-  Validation result;
+  Validation result{.cross_entropy = 0};
   double nats = 0;
   std::array<double, 1> bytes{};
   for (const Dataset& set : sets) {
     LossTotal total;
     for (int64_t round = 0; round < data.validation_rounds(set); ++round) {
       if (should_stop()) return std::nullopt;
-      const std::vector<Batch> batches = data.validation_batches(set, rank.batch_share(), round);
-      const LossTotal part = evaluate_batch(rank, model, batches);
+      const std::vector<Batch> batches = data.batches_of(rank.batch_share(), data.draws_of(set, round));
+      const LossTotal part = evaluate_batch(rank, model, objective, batches);
       bytes[0] += bytes_of_targets(batches, token_bytes);
-      total.sum += part.sum;
+      total.sums.loss += part.sums.loss;
+      add_others(total.sums.others, part.sums, 1);
+      total.terms += part.terms;
       total.targets += part.targets;
     }
-    if (set.weight > 0) result.loss += set.weight / weights * (total.sum / total.targets);
-    nats += total.sum;
+    const double own_nats = cross_entropy_in(total.sums, rank.config);
+    if (const double share = set.weight / weights; share > 0) {
+      result.loss += share * total.mean();
+      result.cross_entropy += share * (own_nats / total.targets);
+      add_others(result.others, total.sums, share / total.terms);
+    }
+    nats += own_nats;
     result.targets += static_cast<int64_t>(total.targets);
-    if (sets.size() > 1) result.by_set.emplace_back(set.label, total.sum / total.targets);
+    if (sets.size() > 1) result.by_set.emplace_back(set.label, total.mean());
   }
   if (token_bytes.empty()) return result;
   rank.world.sum(bytes);  // every rank of a replica has counted its batches

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <optional>
+
 #include "monitoring/metrics.h"
 #include "training/batch_totals.h"
 
 namespace lockstep {
 
-/// The FLOPs of a config's training steps, for the whole model and the whole global batch.
+/// The FLOPs of a config's training steps, for the whole model and the whole global batch. A teacher's forward pass
+/// counts under every convention, and the output head's second one under DPO or a custom loss only as `hardware`.
 class FlopsCounter {
  public:
   /// The config must be resolved, and must outlive the counter.
@@ -19,6 +22,7 @@ class FlopsCounter {
  private:
   const Config& config_;
   Inventory model_;
+  std::optional<Inventory> teacher_;
   int64_t recomputed_layers_ = 0;
 };
 

@@ -28,8 +28,8 @@ int32_t draw_token(std::span<const float> logits, const Sampling& sampling, int6
 
 std::vector<float> next_logits(RankContext& rank, ModelShard& model, const Batch& batch, KvCache& cache) {
   std::vector<float> own;  // the logits of this rank's vocabulary shard; only the last pipeline stage has any
-  const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& microbatch) {
-    own = head.logits_at(std::move(x), microbatch.size() - 1);
+  const auto at_head = [&](HeadInput input) {
+    own = input.head.logits_at(std::move(input.x), input.microbatch.size() - 1);
     return Buffer();
   };
   model.run(ScheduleKind::forward_only, {&batch, 1}, {{.cache = &cache}, at_head});
@@ -84,8 +84,9 @@ void check_prompt(const Config& config, std::span<const int32_t> ids) {
   }
 }
 
-void generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, int64_t count, const Sampling& sampling,
-              std::span<const int32_t> stops, FunctionRef<void(int32_t)> emit) {
+std::optional<int32_t> generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, int64_t count,
+                                const Sampling& sampling, std::span<const int32_t> stops,
+                                FunctionRef<void(int32_t)> emit) {
   Decoder decoder(rank, model, std::ssize(text) + std::min(count, rank.config.data.seq_length));
   for (int64_t index = 0; index < count; ++index) {
     const std::vector<float> logits = decoder.logits_after(text);
@@ -93,9 +94,10 @@ void generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, i
       throw AgreedError("the model's logits are not finite: its training has diverged", 1);
     }
     text.push_back(draw_token(logits, sampling, index));
-    if (text.back() == rank.config.data.eod_token || std::ranges::count(stops, text.back()) > 0) return;
+    if (text.back() == rank.config.data.eod_token || std::ranges::count(stops, text.back()) > 0) return text.back();
     emit(text.back());
   }
+  return std::nullopt;
 }
 
 void check_sample_request(const Config& config, const Tokenizer* tokenizer) {

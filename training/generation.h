@@ -2,17 +2,10 @@
 #pragma once
 
 #include "data/tokenizer/tokenizer.h"
+#include "lockstep/model.h"
 #include "training/model_shard.h"
 
 namespace lockstep {
-
-/// How a token is drawn: the logits are divided by the temperature, cut to the top k, and then to the top p.
-struct Sampling {
-  double temperature = 0;  ///< 0: greedy decoding, where the lowest id wins a tie
-  int64_t top_k = 0;       ///< 0: keep all tokens
-  double top_p = 1;        ///< keeps the fewest tokens whose probabilities add up to this
-  int64_t seed = 0;
-};
 
 /// Samples a token. `index` counts the tokens generated so far, and with the seed decides the random number. The logits
 /// must be finite.
@@ -49,9 +42,10 @@ std::vector<int32_t> encode_prompt(const Config& config, const Tokenizer& tokeni
 void check_prompt(const Config& config, std::span<const int32_t> ids);
 
 /// Generates up to `count` tokens after `text`, and passes each to `emit`. It ends early at `data.eod_token` or one of
-/// `stops`, which is not emitted. Collective over all ranks.
-void generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, int64_t count, const Sampling& sampling,
-              std::span<const int32_t> stops, FunctionRef<void(int32_t)> emit);
+/// `stops`, which is returned and not emitted. Collective over all ranks.
+std::optional<int32_t> generate(RankContext& rank, ModelShard& model, std::vector<int32_t> text, int64_t count,
+                                const Sampling& sampling, std::span<const int32_t> stops,
+                                FunctionRef<void(int32_t)> emit);
 
 /// Refuses, before any training, a config whose `sample` section asks for text that could not be generated. `tokenizer`
 /// may be null.

@@ -15,17 +15,17 @@
 
 namespace lockstep {
 
-Loop::Loop(const Parts& parts, const ResumeState& resume)
+Loop::Loop(const Parts& parts, const ResumeState& resume, CheckpointMetadata metadata)
     : config_(parts.rank.config),
       world_(parts.rank.world),
       timeline_(parts.rank.timeline),
       parts_(parts),
       counters_(resume.counters()),
-      metadata_(resume.checkpoint_metadata(config_, parts.data.sets(), world_)),
+      metadata_(std::move(metadata)),
       conditions_(conditions_of_job(config_, parts.rank.backend, resume.resumed, parts.log)),
       reporter_(parts.rank, parts.data, parts.folder, parts.log, counters_, parts.monitors.peak_flops()),
       saver_(CheckpointStore(config_.run.dir), config_.checkpoint.retention, parts.rank, parts.trainer, parts.log),
-      divergence_({.vocabulary = config_.model.vocab_size,
+      divergence_({.guess = loss_of_a_guess(config_).value_or(0),
                    .patience = config_.training.divergence_patience,
                    .task = basis_of_training_loss(config_, parts.data),
                    .has_untrained_weights = !resume.has_weights()},
@@ -56,6 +56,7 @@ EarlyStopping early_stopping_at(const ResumeState& resume, World& world) {
 Status Loop::run(bool owes_evaluation) try {
   if (is_new_branch_) save(false);  // from here on the branch needs nothing of its parent run
   if (const std::optional<Validation> loss = owes_evaluation ? evaluate() : std::nullopt) {
+    reporter_.add(parts_.callbacks.take_metrics());
     reporter_.after_late_evaluation(*loss);
     record_late_validation_loss();
   }
@@ -69,9 +70,11 @@ Status Loop::run(bool owes_evaluation) try {
   }
   parts_.monitors.finish_drift();
   if (counters_.step > saved_step_) save(false);
+  saver_.finish();  // a job that has taken no step since a save in the background
+  announce_saves();
   parts_.folder.require_in_place();
   reporter_.after_last_save();
-  if (bad_data_) std::rethrow_exception(bad_data_);
+  if (failure_) std::rethrow_exception(failure_);
 
   parts_.stop.poll();  // a kill switch that came during the save cancels a resume
   if (!is_at_its_end() || owes_evaluation_) {
@@ -89,73 +92,100 @@ Status Loop::run(bool owes_evaluation) try {
   throw;
 }
 
+bool Loop::is_ending() {
+  if (const std::optional<std::string>& reason = parts_.callbacks.stop_reason()) parts_.stop.request(*reason);
+  return failure_ || parts_.stop.cause() != Cause::none;
+}
+
+bool Loop::survives(FunctionRef<void()> work) try {
+  work();
+  return true;
+} catch (const RecoverableError&) {
+  if (!failure_) failure_ = std::current_exception();
+  return false;
+}
+
 void Loop::take_steps() {
-  for (bool stops = parts_.stop.poll() || bad_data_; !stops && !is_at_its_end();) {
+  parts_.stop.poll();
+  while (!is_ending() && !is_at_its_end()) {
     reporter_.before_step();
     const Timeline::Scope scope(timeline_, Phase::other, {"step", "step", counters_.step + 1});
     train_step();
     poll_async_save();
-    stops = parts_.stop.poll_after(counters_.step) || bad_data_;
-    if (stops || is_at_its_end() || !is_finite_) continue;
+    parts_.stop.poll_after(counters_.step);
+    if (is_ending() || is_at_its_end() || !is_finite_) continue;
     const bool is_due = is_time_to_save();
     if (is_due || has_a_best_validation_loss()) save(config_.checkpoint.async_save, !is_due);
   }
 }
 
 void Loop::train_step() {
-  Trainer& trainer = parts_.trainer;
+  CallbackRunner& callbacks = parts_.callbacks;
   const int64_t step = counters_.step + 1;
-  // This data-parallel replica's microbatches for a step. Nothing past the last step, or in `training.skip_iters`.
-  const auto load_microbatches = [&](int64_t number) -> std::optional<std::vector<Batch>> {
-    const auto skips = [&](Range steps) { return steps.contains(number); };
-    if (number > config_.training.train_iters || std::ranges::any_of(config_.training.skip_iters, skips)) return {};
-    const Timeline::Scope scope(timeline_, Phase::agreement);
-    return parts_.data.training_batches(parts_.rank.batch_share(parts_.data.shape_of(number)), number, &timeline_);
-  };
+  if (!survives([&] { callbacks.before_step(step); }) || callbacks.stop_reason()) return;
   world_.heartbeat()->enter("training", step);
-
-  if (step > 1 && parts_.data.shape_of(step) != parts_.data.shape_of(step - 1))
-    parts_.rank.backend.release_unused_memory();
   const Stopwatch watch;
-  // Get the batch, which the previous step has usually prefetched. Without one, the step is skipped.
-  StepResult result = skipped_step_result(step);
-  try {
-    if (!next_batches_) next_batches_ = load_microbatches(step);
-  } catch (const BadBatch&) {
-    bad_data_ = std::current_exception();
-    return;
-  }
-  if (const auto batches = std::exchange(next_batches_, {})) {
-    // Forward and backward passes over the microbatches, and the all-reduce of the gradients.
-    const BatchTotals totals = trainer.compute_gradients(*batches, step, parts_.monitors.begin_step(step));
-    if (trainer.has_repeated_its_passes())
-      parts_.log.info("step {} ran twice, to suit the fixed-point sums to the size of its gradients", step);
-    try {
-      next_batches_ = load_microbatches(step + 1);  // prefetch on the host while a GPU works
-    } catch (const BadBatch&) {
-      bad_data_ = std::current_exception();
-    }
-    reporter_.add(parts_.monitors.before_update(step));
-    // Gradient clipping and the optimizer's update.
-    result = trainer.apply_update(totals, step);
-    validation_.reset();
-    reporter_.add(parts_.monitors.after_update(step, result, *batches, track_divergence(step, result)));
-  }
+  StepResult result;
+  if (!survives([&] { result = compute_step(step); })) return;
   const double seconds = watch.seconds();
 
   // Count the step, evaluate if that is due, log, and check for divergence.
   counters_.step = step;
   counters_.consumed_tokens += static_cast<int64_t>(result.batch.tokens);
+  // A sequence's last token is only a label.
+  if (config_.is_dpo() && !result.skipped_by_config)
+    counters_.num_tokens += static_cast<int64_t>(result.batch.real_tokens + result.batch.real_sequences);
   counters_.skipped_steps += result.applied ? 0 : 1;
   parts_.stop.note_progress();
-  reporter_.after_step(result, seconds, is_evaluation_due(config_, step) ? evaluate() : std::nullopt);
+  const bool is_well = survives([&] { callbacks.after_step(step, [&] { return reporter_.metrics_of(result); }); });
+  const std::optional<Validation> validation = is_well && is_evaluation_due(config_, step) ? evaluate() : std::nullopt;
+  reporter_.add(callbacks.take_metrics());
+  reporter_.after_step(result, seconds, validation);
   if (!result.skipped_by_config && !result.scale_was_too_high) check_for_non_finite_gradients(result);
   check_for_divergence();
 }
 
+std::optional<std::vector<Batch>> Loop::load_microbatches(int64_t step) {
+  if (step > config_.training.train_iters || is_skipped(config_, step)) return std::nullopt;
+  const Timeline::Scope scope(timeline_, Phase::agreement);
+  return parts_.data.training_batches(parts_.rank.batch_share(parts_.data.shape_of(step)), step, &timeline_);
+}
+
+StepResult Loop::compute_step(int64_t step) {
+  Trainer& trainer = parts_.trainer;
+  // Get the batch, which the previous step has usually prefetched. Without one, the step is skipped.
+  const std::optional<std::vector<Batch>> batches =
+      next_batches_ ? std::exchange(next_batches_, {}) : load_microbatches(step);
+  if (!batches) return skipped_step_result(step);
+  release_memory_of_other_shapes(step, *batches);
+
+  // Forward and backward passes over the microbatches, and the all-reduce of the gradients.
+  const BatchTotals totals = trainer.compute_gradients(*batches, step, parts_.monitors.begin_step(step));
+  if (trainer.has_repeated_its_passes())
+    parts_.log.info("step {} ran twice, to suit the fixed-point sums to the size of its gradients", step);
+  // Prefetch on the host while a GPU works. Custom data may be made by the next step's callback.
+  if (!parts_.data.is_custom()) survives([&] { next_batches_ = load_microbatches(step + 1); });
+  reporter_.add(parts_.monitors.before_update(step));
+  // Gradient clipping and the optimizer's update.
+  StepResult result = trainer.apply_update(totals, step);
+  validation_.reset();
+  reporter_.add(parts_.monitors.after_update(step, result, *batches, track_divergence(step, result)));
+  return result;
+}
+
+/// The pool's segments suit the shapes so far. Shorter batches fit into them, but longer ones would only add to them.
+void Loop::release_memory_of_other_shapes(int64_t step, std::span<const Batch> batches) {
+  const int64_t length = batches.front().seq_length;
+  const bool is_longer = longest_batch_ > 0 && length > longest_batch_;
+  longest_batch_ = std::max(longest_batch_, length);
+  if (is_longer || (step > 1 && parts_.data.shape_of(step) != parts_.data.shape_of(step - 1)))
+    parts_.rank.backend.release_unused_memory();
+}
+
 StepResult Loop::skipped_step_result(int64_t step) const {
   const BatchShape shape = parts_.data.shape_of(step);
-  return {.batch = {static_cast<double>(shape.samples), static_cast<double>(shape.samples * shape.seq_length)},
+  const int64_t sequences = shape.samples * sequences_per_sample(config_);
+  return {.batch = {static_cast<double>(sequences), static_cast<double>(sequences * shape.seq_length)},
           .loss = NAN,
           .lr = config_.optimizer.schedule.at(step),
           .skipped_by_config = true,
@@ -164,20 +194,23 @@ StepResult Loop::skipped_step_result(int64_t step) const {
           .param_norm = NAN};
 }
 
-std::optional<Validation> Loop::evaluate() try {
+std::optional<Validation> Loop::evaluate() {
   world_.heartbeat()->enter("evaluation", counters_.step);
-  const Timeline::Scope scope(timeline_, Phase::evaluation);
-  std::optional<Validation> total = evaluate_all(parts_.rank, parts_.trainer.model(), parts_.data, [&] {
+  const auto should_stop = [&] {
     saver_.poll();
     return parts_.stop.poll();
+  };
+  std::optional<Validation> total;
+  survives([&] {
+    const Timeline::Scope scope(timeline_, Phase::evaluation);
+    total = evaluate_all(parts_.rank, parts_.trainer.model(), parts_.trainer.objective(), parts_.data, should_stop);
   });
   owes_evaluation_ = !total;
-  if (total && std::isfinite(total->loss)) validation_ = {total->loss, basis_of_validation_loss(config_, parts_.data)};
-  if (total && validation_) early_stopping_.add(counters_.step, validation_->loss, validation_->basis);
+  if (!total) return std::nullopt;
+  if (std::isfinite(total->loss)) validation_ = {total->loss, basis_of_validation_loss(config_, parts_.data)};
+  if (validation_) early_stopping_.add(counters_.step, validation_->loss, validation_->basis);
+  survives([&] { parts_.callbacks.after_evaluation(counters_.step, total->metrics()); });
   return total;
-} catch (const BadBatch&) {
-  bad_data_ = std::current_exception();
-  return std::nullopt;
 }
 
 /// Adds the validation loss to the checkpoint that this job resumed from. The previous job was stopped during that
@@ -197,7 +230,7 @@ void Loop::record_late_validation_loss() {
 }
 
 std::optional<std::string> Loop::track_divergence(int64_t step, const StepResult& result) {
-  if (result.batch.targets == 0 || result.scale_was_too_high) return std::nullopt;
+  if (result.batch.targets == 0 || result.scale_was_too_high || config_.has_a_custom_loss()) return std::nullopt;
   return divergence_.add({step, result.loss, result.lr, result.grad_norm, result.param_norm});
 }
 
@@ -239,12 +272,16 @@ std::optional<double> Loop::loss_on_the_batch_of(int64_t step) {
   } catch (const AgreedError&) {
     return std::nullopt;
   }
-  const LossTotal total = evaluate_batch(parts_.rank, parts_.trainer.model(), batches);
-  return total.sum / total.targets;
+  const auto lacks_its_reference = [&](const DrawnSample& pair) {
+    return parts_.data.reference().find(pair) == nullptr;
+  };
+  if (config_.is_dpo() && std::ranges::any_of(parts_.data.draws_of(step), lacks_its_reference)) return std::nullopt;
+  return evaluate_batch(parts_.rank, parts_.trainer.model(), parts_.trainer.objective(), batches).mean();
 }
 
 void Loop::end_as_diverged(const std::string& diagnosis) {
   saver_.finish();
+  announce_saves();
   const Standing now{.sound_step = divergence_.sound_step(), .divergence = diagnosis};
   throw Divergence(from_first_rank(world_, [&] { return divergence_message(now, CheckpointStore(config_.run.dir)); }));
 }
@@ -262,6 +299,12 @@ void Loop::poll_async_save() {
   // The snapshot is allocated only here, after a step has taken its own memory.
   if (will_save_in_background()) saver_.expect_background_saves();
   saver_.poll();
+  announce_saves();
+}
+
+void Loop::announce_saves() {
+  for (const auto& save : saver_.take_committed())
+    survives([&] { parts_.callbacks.after_save(counters_.step, save.first, save.second.string()); });
 }
 
 bool Loop::will_save_in_background() const {
@@ -297,6 +340,10 @@ bool Loop::has_a_best_validation_loss() const {
 void Loop::save(bool in_background, bool is_only_for_its_score) {
   parts_.folder.require_in_place();
   if (!in_background) parts_.monitors.finish_drift();
+  if (parts_.callbacks.awaits_saves()) {  // before this save can prune the last one
+    saver_.finish();
+    announce_saves();
+  }
   world_.heartbeat()->enter("saving", counters_.step);
   const Timeline::Scope scope(timeline_, Phase::checkpoint);
   // The metrics up to the checkpoint's step must be on disk before the checkpoint is, or a crash would leave a gap.
@@ -320,6 +367,7 @@ void Loop::save(bool in_background, bool is_only_for_its_score) {
                             .tokenizer = metadata_.tokenizer,
                             .init_source = metadata_.init_source,
                             .branch = metadata_.branch,
+                            .teacher = metadata_.teacher,
                             .conditions = conditions_},
                .in_background = in_background,
                .standing = now,
@@ -328,6 +376,7 @@ void Loop::save(bool in_background, bool is_only_for_its_score) {
                .initial = parts_.monitors.initial_weights()});
   saved_step_ = counters_.step;
   if (!is_only_for_its_score) since_save_ = {};
+  announce_saves();
 }
 
 }  // namespace lockstep

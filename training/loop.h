@@ -5,6 +5,7 @@
 #include "training/checkpoint/saver.h"
 #include "training/control/stop.h"
 #include "training/data/run_data.h"
+#include "training/library/callback_runner.h"
 #include "training/monitors/divergence.h"
 #include "training/monitors/early_stopping.h"
 #include "training/monitors/monitors.h"
@@ -24,11 +25,12 @@ class Loop {
     Monitors& monitors;
     RunFolder& folder;
     StopControl& stop;
+    CallbackRunner& callbacks;
     Log& log;
   };
 
   /// Collective over all ranks. The loop keeps none of `resume`'s files open.
-  Loop(const Parts& parts, const ResumeState& resume);
+  Loop(const Parts& parts, const ResumeState& resume, CheckpointMetadata metadata);
 
   /// Trains, and has saved its last step when it returns. With `owes_evaluation` it first evaluates at the step that it
   /// resumes from. Collective over all ranks.
@@ -38,8 +40,16 @@ class Loop {
   bool stops_early() const { return early_stopping_.has_outlasted(config_.training.early_stopping_patience); }
   /// Whether the run has no more steps to take.
   bool is_at_its_end() const { return counters_.step >= config_.training.train_iters || stops_early(); }
+  /// Whether the job is to end before its next step, for a stop that the ranks have agreed on or for `failure_`.
+  bool is_ending();
+  /// Runs `work`. If that throws a RecoverableError, keeps it as `failure_` and returns false.
+  bool survives(FunctionRef<void()> work);
   void take_steps();
   void train_step();
+  /// This data-parallel replica's microbatches. Nothing past the last step, or in `training.skip_iters`.
+  std::optional<std::vector<Batch>> load_microbatches(int64_t step);
+  StepResult compute_step(int64_t step);
+  void release_memory_of_other_shapes(int64_t step, std::span<const Batch> batches);
   /// What is reported for a step in `training.skip_iters`.
   StepResult skipped_step_result(int64_t step) const;
   std::optional<Validation> evaluate();
@@ -52,6 +62,7 @@ class Loop {
   Standing standing() const;
   void record_late_validation_loss();
   void poll_async_save();
+  void announce_saves();
   bool will_save_in_background() const;
   bool is_time_to_save() const;
   bool has_a_best_validation_loss() const;
@@ -72,8 +83,9 @@ class Loop {
   std::optional<ValidationScore> validation_;
   std::multiset<double> saved_validation_losses_;   ///< of the checkpoints so far
   std::optional<std::vector<Batch>> next_batches_;  ///< the next step's microbatches, prefetched
-  /// An error from loading a batch. It ends the job once the last completed step is saved.
-  std::exception_ptr bad_data_;
+  int64_t longest_batch_ = 0;                       ///< the largest `seq_length` of this job's microbatches
+  /// The first RecoverableError. It ends the job once the last completed step is saved.
+  std::exception_ptr failure_;
   bool owes_evaluation_ = false;  ///< a stop interrupted the last evaluation
   bool is_finite_ = true;         ///< both the last gradient and the weights are finite
   bool weights_are_finite_ = true;

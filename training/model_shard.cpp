@@ -6,11 +6,10 @@
 namespace lockstep {
 namespace {
 
-Groups connect_groups(RankContext& rank) {
-  const Config& config = rank.config;
+Groups connect_groups(RankContext& rank, const Config& config, ParameterGroup group) {
   const ParallelConfig& parallel = config.parallel;
   const ModelConfig& model = config.model;
-  const int64_t tokens = std::min(config.training.micro_batch_size * config.data.seq_length, kMiB);  // avoids overflow
+  const int64_t tokens = std::min(sequences_per_microbatch(config) * config.data.seq_length, kMiB);  // avoids overflow
   const Groups::Options options{
       .kv_heads = model.num_key_value_heads,
       .shards_optimizer = parallel.zero_stage > 0,
@@ -22,8 +21,10 @@ Groups connect_groups(RankContext& rank) {
       .is_bitwise = config.run.bitwise,
       .exchanges_heads = model.qk_layernorm && model.qk_layernorm_across_heads,
       .has_experts = static_cast<bool>(model.moe),
-      .gathers_matrices = config.optimizer.type == OptimizerType::muon};
-  return {rank.world, rank.backend, rank.timeline, rank.grid, options};
+      .gathers_matrices = config.optimizer.type == OptimizerType::muon,
+      .gathers_scores = config.is_dpo() || config.has_a_custom_loss(),
+      .is_frozen = group == ParameterGroup::frozen};
+  return {rank.world, rank.backend, rank.timeline, make_grid(config, rank.world.place()), options};
 }
 
 /// How a microbatch's tokens are cut into chunks, so that one chunk's GEMM overlaps another's tensor-parallel
@@ -36,26 +37,26 @@ TokenChunking chunking_for(const Config& config) {
 
 }  // namespace
 
-ModelShard::ModelShard(RankContext& rank)
+ModelShard::ModelShard(RankContext& rank, const Config& config, ParameterGroup group)
     : rank_(rank),
-      inventory_(inventory_of(rank.config.model)),
-      groups_(connect_groups(rank)),
-      table_(rank.backend, working_dtype(rank.config), static_cast<int>(rank.config.parallel.zero_stage),
-             rank.grid.replicas(), rank.config.model.moe ? std::optional(rank.grid.expert_replicas()) : std::nullopt),
+      inventory_(inventory_of(config.model)),
+      groups_(connect_groups(rank, config, group)),
+      table_(rank.backend, working_dtype(config), static_cast<int>(config.parallel.zero_stage), rank.grid.replicas(),
+             config.model.moe ? std::optional(groups_.grid.expert_replicas()) : std::nullopt),
       gatherer_(
           table_, replicas(),
           rank.grid.pipeline().is_first() ? WeightGatherer::Pace::one_unit_ahead : WeightGatherer::Pace::all_at_once),
-      context_{.spec = rank.config.model,
+      context_{.spec = config.model,
                .backend = rank.backend,
                .groups = groups_,
                .table = table_,
                .weights = gatherer_,
                .linear_numbers = inventory_.linear_numbers,
-               .dtype = working_dtype(rank.config),
-               .sequence_parallel = rank.config.parallel.sequence_parallel,
-               .chunking = chunking_for(rank.config)},
+               .dtype = working_dtype(config),
+               .sequence_parallel = config.parallel.sequence_parallel,
+               .chunking = chunking_for(config),
+               .is_frozen = group == ParameterGroup::frozen},
       rotary_(rank.backend) {
-  const Config& config = rank.config;
   const Axis pipeline = rank.grid.pipeline();
   const std::vector<int64_t> counts = layers_by_stage(config);
   for (const auto& [name, length] : inventory_.buffers) table_.declare_buffer(name, length);
@@ -73,15 +74,21 @@ ModelShard::ModelShard(RankContext& rank)
   table_.allocate_weights();
 }
 
-void ModelShard::run(ScheduleKind schedule, std::span<const Batch> batches, const StageRunner::Settings& settings) {
+void ModelShard::run(ScheduleKind schedule, std::span<const Batch> batches, const StageRunner::Settings& settings,
+                     ModelShard* teacher) {
   const Axis pipeline = rank_.grid.pipeline();
   const PipelineShape shape{pipeline.size, static_cast<int>(chunks_.size()), std::ssize(batches)};
   Schedule& actions = schedules_[{schedule, shape.microbatches}];
   if (actions.empty()) actions = make_schedules(schedule, shape)[pipeline.rank];
 
-  StageRunner runner(context_, chunks_, batches, settings);
+  StageRunner runner(
+      {context_, chunks_},
+      teacher != nullptr ? std::optional(ModelChunks{teacher->context_, teacher->chunks_}) : std::nullopt, batches,
+      settings);
   gatherer_.begin_pass();
+  if (teacher != nullptr) teacher->gatherer_.begin_pass();
   run_schedule(actions, runner, *groups_.pipeline, rank_.timeline);
+  if (teacher != nullptr) teacher->gatherer_.end_pass();
   gatherer_.end_pass();
 }
 

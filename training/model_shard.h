@@ -13,13 +13,17 @@ namespace lockstep {
 class ModelShard {
  public:
   /// Creates the process groups, and so is collective over all ranks.
-  explicit ModelShard(RankContext& rank);
+  explicit ModelShard(RankContext& rank) : ModelShard(rank, rank.config, ParameterGroup::trained) {}
+  /// Another model on the same ranks. With `ParameterGroup::frozen` none of it trains, and it can only be the `teacher`
+  /// of a `run`. `config` must outlive it.
+  ModelShard(RankContext& rank, const Config& config, ParameterGroup group);
   ModelShard(const ModelShard&) = delete;
   ModelShard& operator=(const ModelShard&) = delete;
 
   /// Runs this data-parallel replica's microbatches through the pipeline schedule: forward passes and, in training,
   /// backward passes. Collective over all ranks.
-  void run(ScheduleKind schedule, std::span<const Batch> batches, const StageRunner::Settings& settings);
+  void run(ScheduleKind schedule, std::span<const Batch> batches, const StageRunner::Settings& settings,
+           ModelShard* teacher = nullptr);
 
   const Inventory& inventory() const { return inventory_; }
   const ModelContext& context() const { return context_; }

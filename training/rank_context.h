@@ -24,7 +24,8 @@ struct RankContext {
 
   /// This rank's data-parallel share of a global batch of this shape or, without one, of the config's full size.
   BatchShare batch_share(const BatchShape& shape) const {
-    return {grid.data().share_of(shape.samples), config.training.micro_batch_size, shape.seq_length};
+    return {grid.data().share_of(shape.samples), config.training.micro_batch_size, shape.seq_length,
+            sequences_per_sample(config)};
   }
   BatchShare batch_share() const { return batch_share({config.training.global_batch_size, config.data.seq_length}); }
 

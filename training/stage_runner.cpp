@@ -6,16 +6,12 @@
 
 namespace lockstep {
 
-StageRunner::StageRunner(const ModelContext& context, std::deque<Stage>& chunks, std::span<const Batch> batches,
-                         const Settings& settings)
-    : context_(context), chunks_(chunks), batches_(batches), settings_(settings) {}
-
 Buffer StageRunner::compute(const Action& action, Buffer message) {
-  return action.kind == Action::Kind::forward ? forward(action, std::move(message))
-                                              : backward(action, std::move(message));
+  if (action.kind != Action::Kind::forward) return backward(action, std::move(message));
+  return teacher_ ? forward_with_teacher(*teacher_, action, std::move(message)) : forward(action, std::move(message));
 }
 
-Buffer StageRunner::forward(const Action& action, Buffer input) {
+Buffer StageRunner::forward(const Action& action, Buffer input, const OutputHead::Teacher* teacher) {
   Stage& stage = chunks_[action.chunk];
   const bool trains = settings_.reducer != nullptr;
   InFlight flight{Microbatch(context_, batches_[action.microbatch], settings_.use)};
@@ -25,11 +21,44 @@ Buffer StageRunner::forward(const Action& action, Buffer input) {
   // need not be kept.
   if (stage.has_head()) {
     const std::optional<Stage::Sink> sink = trains ? std::optional(sink_for(action)) : std::nullopt;
-    flight.d_output = stage.run_head(settings_.at_head, std::exchange(output, {}), flight.batch, sink);
+    const auto at_head = [&](const OutputHead& head) {
+      return settings_.at_head({head, std::exchange(output, {}), flight.batch, batches_[action.microbatch], teacher});
+    };
+    flight.d_output = stage.run_head(at_head, sink);
   }
   flight.batch.end_observation();
   if (trains) in_flight_.emplace(std::pair(action.chunk, action.microbatch), std::move(flight));
   return output;
+}
+
+Buffer StageRunner::forward_with_teacher(const ModelChunks& teacher, const Action& action, Buffer message) {
+  Backend& backend = context_.backend;
+  const int64_t width = context_.spec.hidden_size;
+  const int64_t teacher_width = teacher.context.spec.hidden_size;
+  const auto unpack = [&](int64_t first, int64_t cols) {
+    Buffer part = message ? allocate(message.rows(), cols) : Buffer();
+    if (part) backend.run(ops::Convert{message.slice_cols(first, cols), part});
+    return part;
+  };
+  Buffer x = unpack(0, width);
+  Buffer teacher_x = unpack(width, teacher_width);
+  message = {};
+
+  Stage& stage = teacher.stages[action.chunk];
+  const Microbatch batch(teacher.context, batches_[action.microbatch], {});
+  teacher_x = stage.forward(std::move(teacher_x), batch, nullptr);
+  if (stage.has_head()) {
+    const auto with_its_head = [&](const OutputHead& head) {
+      const OutputHead::Teacher output{head, teacher_x, batch};
+      return forward(action, std::move(x), &output);
+    };
+    return stage.run_head(with_its_head, std::nullopt);
+  }
+  const Buffer y = forward(action, std::move(x));
+  Buffer both = allocate(y.rows(), width + teacher_width);
+  backend.run(ops::Convert{y, both.slice_cols(0, width)});
+  backend.run(ops::Convert{teacher_x, both.slice_cols(width, teacher_width)});
+  return both;
 }
 
 Buffer StageRunner::backward(const Action& action, Buffer d_output) {
@@ -51,10 +80,14 @@ Buffer StageRunner::backward(const Action& action, Buffer d_output) {
   return d_input;
 }
 
-Buffer StageRunner::allocate_message(int64_t microbatch) {
-  return context_.backend.allocate({"pipeline message", MemoryCategory::communication}, context_.dtype,
-                                   Microbatch::residual_tokens(context_, batches_[microbatch], settings_.use),
-                                   context_.spec.hidden_size);
+Buffer StageRunner::allocate_message(const Action& receive) {
+  const bool has_teacher = teacher_ && receive.kind == Action::Kind::receive_activation;
+  return allocate(Microbatch::residual_tokens(context_, batches_[receive.microbatch], settings_.use),
+                  context_.spec.hidden_size + (has_teacher ? teacher_->context.spec.hidden_size : 0));
+}
+
+Buffer StageRunner::allocate(int64_t rows, int64_t cols) const {
+  return context_.backend.allocate({"pipeline message", MemoryCategory::communication}, context_.dtype, rows, cols);
 }
 
 }  // namespace lockstep

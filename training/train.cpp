@@ -14,9 +14,12 @@
 #include "training/device/device.h"
 #include "training/generation.h"
 #include "training/loop.h"
+#include "training/objectives/reference.h"
 #include "training/weights/adapter_base.h"
 #include "training/weights/frozen_head.h"
+#include "training/weights/identity.h"
 #include "training/weights/lineage.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -57,7 +60,6 @@ void check_examples(const ResumeState& resume, const Datasets& sets, const Confi
 }
 
 void load_resume_state(const ResumeState& resume, RankContext& rank, Trainer& trainer, Log& log) {
-  resume.load_initial_weights(rank.config, trainer.parameters(), rank.world);
   if (resume.resumed) {
     trainer.load(*resume.resumed);
     log.info("{} from step {}, which {} saved in {}", resume.is_new_branch ? "branched" : "resumed",
@@ -71,11 +73,12 @@ void load_resume_state(const ResumeState& resume, RankContext& rank, Trainer& tr
 
 class TrainingJob {
  public:
-  TrainingJob(Config& config, World& world, Log& log, const SinkList& more_sinks)
+  TrainingJob(Config& config, World& world, Log& log, const SinkList& more_sinks, const Callbacks& callbacks)
       : config_(config),
         world_(world),
         log_(log),
         more_sinks_(more_sinks),
+        callbacks_(callbacks),
         watchdog_(world, config.run.distributed_timeout_minutes),
         stop_(config.run, world) {}
 
@@ -156,26 +159,67 @@ class TrainingJob {
     return data_.emplace(config_, resume.tokenizer, world_, log_, resume.history(), start.step, start.consumed_tokens);
   }
 
+  /// Adapters need their base for good, and DPO needs its reference for any pair that a later job meets.
+  void hold_first_model(const ResumeState& resume) {
+    if (!config_.model.lora && !(config_.is_dpo() && !resume.continues())) return;
+    if (const std::optional<StoredModel> model = resume.first_model(config_, world_, log_))
+      hold_base(*model, CheckpointStore(config_.run.dir), world_, log_);
+  }
+
+  /// Returns the teacher's record, with its checksums.
+  InitSource load_teacher(const StoredTeacher& teacher, Trainer& trainer) {
+    InitSource record = teacher.record;
+    if (record.values_checksum.empty()) identify(teacher.model, record, world_);
+    teacher.load_into(trainer.objective(), world_);
+    return record;
+  }
+
+  /// Returns false if the job was told to stop first.
+  bool score_reference(const ResumeState& resume, const InitSource& first_weights, RankContext& rank, ModelShard& model,
+                       RunData& data) {
+    const auto should_stop = [&] {
+      stop_.note_progress();
+      return stop_.poll();
+    };
+    return complete_reference({.steps = {resume.counters().step + 1, config_.training.train_iters + 1},
+                               .validates = true,
+                               .file = reference_path(CheckpointStore(config_.run.dir), config_, first_weights),
+                               .appends = true,
+                               .should_stop = should_stop},
+                              resume, rank, model, data, log_);
+  }
+
   Status set_up_and_train(ResumeState resume, RunFolder& folder, bool owes_evaluation) {
     RunData& data = open_data(resume);
     together(world_, [&] { check_sample_request(config_, data.tokenizer().get()); });
     if (!resume.resumed && resume.initial && resume.initial->checkpoint)
       warn_of_a_replay(*resume.initial->checkpoint, data.history(), log_);
     check_examples(resume, data.sets(), config_, world_, log_);
+    std::optional<StoredTeacher> teacher = open_teacher(config_, data.tokenizer().get(), resume.resumed, world_, log_);
     const Placement placement = start_device(config_, world_, log_);
     folder.begin(resume, more_sinks_);
     watchdog_.use_folder(folder.path());
     stop_.watch_folder([&folder] { return folder.is_displaced(); });
 
     try {
-      if (config_.model.lora && resume.initial)
-        hold_base(*resume.initial, CheckpointStore(config_.run.dir), world_, log_);
+      hold_first_model(resume);
+      CheckpointMetadata metadata = resume.checkpoint_metadata(config_, data.sets(), world_);
       RankContext rank(config_, *placement.world, *placement.backend);
       Trainer trainer(rank, Trainer::Weights::to_be_loaded);
       log_model_and_layout(rank, trainer.model(), log_);
+      if (teacher) metadata.teacher = load_teacher(*teacher, trainer);
+      teacher.reset();
+      resume.load_initial_weights(config_, trainer.parameters(), world_);
+      if (!score_reference(resume, metadata.init_source, rank, trainer.model(), data)) {
+        const Status status{RunState::stopped, resume.counters().step, stop_.cause(), stop_.reason()};
+        folder.record(status);
+        return status;
+      }
       load_resume_state(resume, rank, trainer, log_);
       Monitors monitors(rank, trainer, data, resume, folder, stop_, log_);
-      Loop loop({rank, trainer, data, monitors, folder, stop_, log_}, resume);
+      CallbackRunner callbacks(callbacks_, rank, trainer.model(), data.tokenizer(),
+                               stop_ids_of(*metadata.attachments, data.tokenizer().get(), config_));
+      Loop loop({rank, trainer, data, monitors, folder, stop_, callbacks, log_}, resume, std::move(metadata));
       resume = {};  // close the checkpoint's files, which would keep their disk space after they are pruned
       Status status = loop.run(owes_evaluation);
       folder.record(status);
@@ -193,6 +237,7 @@ class TrainingJob {
   World& world_;
   Log& log_;
   const SinkList& more_sinks_;
+  const Callbacks& callbacks_;
   Watchdog watchdog_;
   StopControl stop_;
   std::optional<RunData> data_;
@@ -200,8 +245,8 @@ class TrainingJob {
 
 }  // namespace
 
-JobOutcome train(Config config, World& world, Log& log, const SinkList& more_sinks) {
-  const Status status = TrainingJob(config, world, log, more_sinks).run();
+JobOutcome train(Config config, World& world, Log& log, const SinkList& more_sinks, const Callbacks& callbacks) {
+  const Status status = TrainingJob(config, world, log, more_sinks, callbacks).run();
   const bool resumes = world.rank() == 0 && asks_for_resume(status.cause) && !is_supervised(config.run);
   return {status, resumes ? config.run.resume_command : std::vector<std::string>()};
 }

@@ -1,6 +1,7 @@
 #include "training/trainer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -11,7 +12,6 @@
 #include "training/checkpoint/fp8_state.h"
 #include "training/checkpoint/reader.h"
 #include "training/config/update_rules.h"
-#include "training/objectives/cross_entropy.h"
 #include "training/weights/loading.h"
 
 namespace lockstep {
@@ -60,7 +60,7 @@ std::unique_ptr<Optimizer> make_optimizer(const Config& config, const ModelShard
 }
 
 FixedPointGradients::TermCounts term_counts(const ModelSpec& spec, const BatchTotals& batch) {
-  const auto samples = std::max<int64_t>(std::llround(batch.samples), 1);
+  const auto samples = std::max<int64_t>(std::llround(batch.sequences), 1);
   const auto length = std::max<int64_t>(std::llround(batch.tokens) / samples, 1);
   // QK norm has one gain for all heads.
   return {.leaves = samples * leaves_for(spec, length).count(length),
@@ -72,7 +72,7 @@ FixedPointGradients::TermCounts term_counts(const ModelSpec& spec, const BatchTo
 Trainer::Trainer(RankContext& rank, Weights weights)
     : rank_(rank),
       model_(rank),
-      objective_(std::make_unique<CrossEntropyObjective>()),
+      objective_(make_objective(rank)),
       reducer_(parameters(), model_.replicas(), rank.config.parallel.ddp_bucket_size),
       segments_(parameters(), update_rules(rank.config, model_.inventory())),
       clipper_(make_clipper(rank, model_, segments_)),
@@ -82,11 +82,13 @@ Trainer::Trainer(RankContext& rank, Weights weights)
   parameters().allocate_gradients();
   if (config.run.bitwise) {
     bitwise_.emplace(
-        Bitwise{{parameters(), model_.inventory().parameters}, {rank.backend, kTotals}, parameters().counted_blocks()});
+        Bitwise{{parameters(), model_.inventory().parameters}, {rank.backend, 1}, parameters().counted_blocks()});
   }
   if (weights == Weights::random) {
     parameters().draw_frozen_weights(init_key(config.run.seed));
     parameters().draw_weights(init_key(config.run.seed));
+    if (ModelShard* teacher = objective_->teacher())
+      teacher->parameters().draw_frozen_weights(random_key(config, "teacher"));
   }
   if (config.model.moe) tally_.emplace(rank.backend, config.model);
   if (scales_loss()) scaler_.scale = config.optimizer.loss_scale.initial;
@@ -107,6 +109,7 @@ BatchTotals Trainer::compute_gradients(std::span<const Batch> batches, int64_t s
     // backward pass. Then all-reduce the partial sums of parameters that have copies, such as a tied embedding.
     // Together, that is Megatron's finalize_model_grads.
     reducer_.finish();
+    objective_->require_success();
   } while (bitwise_ && !bitwise_->gradients.finish(rank_.world));
   return batch;
 }
@@ -140,17 +143,10 @@ StepResult Trainer::apply_update(const BatchTotals& batch, int64_t step) {
 
 void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals& batch, int64_t step,
                                ActivationObserver* observer) {
-  // Each token's loss is weighted by loss_scale / (targets in the global batch). Accumulating and all-reducing the
+  // Each term of the loss is weighted by loss_scale / (terms in the global batch). Accumulating and all-reducing the
   // gradients is then a plain sum, however the batch is divided among microbatches and replicas.
-  const auto z_weight = static_cast<float>(rank_.config.training.logit_z_loss);
-  const OutputHead::Loss loss{
-      .sum = sum_of(kLoss),
-      .token_weight = static_cast<float>(scaler_.scale / std::max(objective_->count_terms(batch), 1.0)),
-      .z_sum = z_weight > 0 ? sum_of(kLogitZLoss) : Tensor(),
-      .z_weight = z_weight};
-  rank_.backend.run(ops::Zero{loss.sum});
-  if (loss.z_sum) rank_.backend.run(ops::Zero{loss.z_sum});
-  if (tally_) tally_->begin(batch.real_samples, batch.real_tokens, scaler_.scale);
+  objective_->begin(batch, scaler_.scale / std::max(objective_->count_terms(batch), 1.0), loss_accumulators());
+  if (tally_) tally_->begin(batch.real_sequences, batch.real_tokens, scaler_.scale);
 
   const Microbatch::Use use{.dropout_key = dropout_key(rank_.config, step),
                             .fp8 = fp8_ ? &*fp8_ : nullptr,
@@ -158,40 +154,34 @@ void Trainer::forward_backward(std::span<const Batch> batches, const BatchTotals
                             .gelu_epilogue = rank_.config.run.gelu_epilogue,
                             .tally = tally_ ? &*tally_ : nullptr,
                             .replay = replay_};
-  const auto at_head = [&](const OutputHead& head, Buffer x, const Microbatch& microbatch) {
-    return objective_->forward_backward(head, std::move(x), microbatch, loss);
-  };
+  const auto at_head = [&](HeadInput input) { return objective_->at_head(std::move(input)); };
   // The pipeline schedule runs every microbatch forward and backward, and the gradients accumulate.
-  model_.run(rank_.config.parallel.schedule, batches, {use, at_head, &reducer_});
+  model_.run(rank_.config.parallel.schedule, batches, {use, at_head, &reducer_}, objective_->teacher());
   if (fp8_) fp8_->forget_weights();  // the update will make the cached FP8 weights stale
 }
 
-std::vector<double> Trainer::totals(std::span<const double> values) {
+double Trainer::total_weight_squares(std::span<const double> values) {
   if (bitwise_) {
-    const Tensor squares = bitwise_->totals[kWeightSquares];
-    rank_.backend.run(ops::Zero{squares});
+    const ExactSums& squares = bitwise_->weight_squares;
+    squares.clear();
     for (const Block& block : bitwise_->counted_blocks)
-      rank_.backend.run(ops::AddExactly{parameters().weights().at(block.flat()), squares, ops::Term::square});
-    return bitwise_->totals.totals(rank_.world);
+      rank_.backend.run(ops::AddExactly{parameters().weights().at(block.flat()), squares[0], ops::Term::square});
+    return squares.totals(rank_.world).front();
   }
-  const double own_squares = std::accumulate(values.begin() + kSquaresColumn, values.end(), 0.0);
-  // Count everything once in the all-reduce: tensor-parallel ranks all have the same loss, and without ZeRO the
-  // data-parallel replicas all have the same weights.
-  const bool counts_weights = parameters().norms_span_replicas() || rank_.grid.replicas().is_first();
-  const bool counts_losses = rank_.grid.tensor().is_first();
-  std::vector sums = {counts_losses ? values[kLoss] : 0.0, counts_losses ? values[kLogitZLoss] : 0.0,
-                      counts_weights ? own_squares : 0.0};
-  rank_.world.sum(sums);
-  return sums;
+  // Count everything once in the all-reduce: without ZeRO the data-parallel replicas all have the same weights.
+  const bool counts = parameters().norms_span_replicas() || rank_.grid.replicas().is_first();
+  std::array sum = {counts ? std::accumulate(values.begin() + kSquaresColumn, values.end(), 0.0) : 0.0};
+  rank_.world.sum(sum);
+  return sum[0];
 }
 
 void Trainer::all_reduce_results(std::span<const double> values, StepResult& result) {
-  const ops::ClipResult clip{values[kClipColumn], values[kClipColumn + 1], values[kClipColumn + 2]};
-  const std::vector<double> sums = totals(values);
+  const ops::ClipResult clip{values[0], values[1], values[2]};
+  const LossSums sums = objective_->sums(values.subspan(kLossColumn, Objective::kAccumulators));
   const double terms = objective_->count_terms(result.batch);
-  result.loss = sums[kLoss] / terms;
-  result.logit_z_loss = sums[kLogitZLoss] / terms;
-  result.param_norm = std::sqrt(sums[kWeightSquares]);
+  result.loss = sums.loss / terms;
+  result.objective_metrics = sums.means_over(terms);
+  result.param_norm = std::sqrt(total_weight_squares(values));
   result.applied = terms > 0 && ops::is_usable_norm(clip.norm);
   result.grad_norm = clip.norm;
   result.num_zeros = static_cast<int64_t>(clip.zeros);

@@ -6,6 +6,7 @@
 #include "model/experts/tally.h"
 #include "optim/gradient_clipper.h"
 #include "optim/optimizer.h"
+#include "parallel/exact_sums.h"
 #include "parallel/sharding/fixed_point_gradients.h"
 #include "parallel/sharding/gradient_reducer.h"
 #include "training/model_shard.h"
@@ -18,8 +19,8 @@ class Checkpoint;
 /// What one training step reports. It is the same on every rank.
 struct StepResult {
   BatchTotals batch;
-  double loss = 0;          ///< before the update; NaN if there were no targets
-  double logit_z_loss = 0;  ///< the mean of logsumexp(logits)², if `training.logit_z_loss` is set
+  double loss = 0;                        ///< before the update; NaN if there were no targets
+  std::vector<Metric> objective_metrics;  ///< such as `logit_z_loss`, `kl_loss` or `rewards/margins`
   double lr = 0;
   bool applied = false;  ///< the optimizer updated the weights: there were targets, and the gradient was finite
   bool skipped_by_config = false;  ///< the step is in `training.skip_iters`, so nothing was computed
@@ -52,7 +53,8 @@ class Trainer {
   }
 
   /// Parts 1 and 2 of the step. Afterwards `parameters()` holds the gradients of the whole global batch for the
-  /// elements that this rank owns, unclipped and multiplied by `loss_scale()`.
+  /// elements that this rank owns, unclipped and multiplied by `loss_scale()`. If a custom loss fails, it throws a
+  /// RecoverableError, after which the trainer can be saved, but must not step again.
   BatchTotals compute_gradients(std::span<const Batch> batches, int64_t step, ActivationObserver* observer = nullptr);
   /// While one is set, the routers record their choices in it, or take them from it.
   void set_routing_replay(RoutingReplay* replay) { replay_ = replay; }
@@ -72,6 +74,7 @@ class Trainer {
   double loss_scale() const { return scaler_.scale; }
   void set_loss_scale(double scale) { scaler_.scale = scale; }
   ModelShard& model() { return model_; }
+  Objective& objective() { return *objective_; }
   ParameterTable& parameters() const { return model_.parameters(); }
   const ops::UpdateRule& rule_of(const std::string& parameter) const { return segments_.rule_of(parameter); }
   const GradientClipper& clipper() const { return *clipper_; }
@@ -80,17 +83,16 @@ class Trainer {
   /// What only a bitwise run has.
   struct Bitwise {
     FixedPointGradients gradients;
-    ExactSums totals;
+    ExactSums weight_squares;
     std::vector<Block> counted_blocks;
   };
-  enum Total : std::uint8_t { kLoss, kLogitZLoss, kWeightSquares, kTotals };
 
   void forward_backward(std::span<const Batch> batches, const BatchTotals& batch, int64_t step,
                         ActivationObserver* observer);
   /// Turns this rank's `values` of `results_` into the whole model's loss and norms. Collective over the world.
   void all_reduce_results(std::span<const double> values, StepResult& result);
-  /// The whole job's sums, in the order of `Total`. Collective over the world.
-  std::vector<double> totals(std::span<const double> values);
+  /// The sum of the whole model's squared weights. Collective over the world.
+  double total_weight_squares(std::span<const double> values);
   /// Updates fp16's dynamic loss scale, and the scales of FP8's delayed scaling.
   void update_scales(StepResult& result);
 
@@ -98,11 +100,12 @@ class Trainer {
   /// Null unless the precision is FP8 with delayed scaling.
   Fp8Scaling* delayed_scaling() { return fp8_ ? fp8_->delayed_scaling() : nullptr; }
 
-  // The parts of `results_`: the two losses' sums, the clipper's result, and each owned range's squared weights.
-  static constexpr int64_t kClipColumn = kWeightSquares;
-  static constexpr int64_t kSquaresColumn = kClipColumn + ops::ClipResult::kFields;
-  Tensor sum_of(Total loss) const { return bitwise_ ? bitwise_->totals[loss] : results_.slice_cols(loss, 1); }
-  Tensor clip_result() const { return results_.slice_cols(kClipColumn, ops::ClipResult::kFields); }
+  // The parts of `results_`: the clipper's result, the objective's accumulators, and each owned range's squared
+  // weights.
+  static constexpr int64_t kLossColumn = ops::ClipResult::kFields;
+  static constexpr int64_t kSquaresColumn = kLossColumn + Objective::kAccumulators;
+  Tensor clip_result() const { return results_.slice_cols(0, ops::ClipResult::kFields); }
+  Tensor loss_accumulators() const { return results_.slice_cols(kLossColumn, Objective::kAccumulators); }
   Tensor weight_squares() const { return results_.slice_cols(kSquaresColumn, std::ssize(segments_.ranges())); }
 
   RankContext& rank_;

@@ -55,5 +55,6 @@ size_t find_text(std::string_view text, std::string_view part);
 enum class Ends : std::uint8_t { left, right, both };
 /// Python's `str.strip`, `lstrip` or `rstrip`. Without `characters`, it removes white space.
 std::string_view strip(std::string_view text, Ends ends, const std::string* characters = nullptr);
+inline bool is_blank(std::string_view text) { return strip(text, Ends::both).empty(); }
 
 }  // namespace lockstep::jinja

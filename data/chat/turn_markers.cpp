@@ -25,8 +25,6 @@ std::string text_between(std::string_view text, std::string_view from, std::stri
   return std::string(text.substr(0, text.find(to)));
 }
 
-bool is_blank(std::string_view text) { return jinja::strip(text, jinja::Ends::both).empty(); }
-
 Message trial_call(size_t calls) {
   using jinja::Value;
   const Value function =
@@ -84,7 +82,8 @@ class TurnMarkers::Trials {
     const size_t first = std::min(gap.find_first_not_of(' '), gap.size());
     for (size_t at = gap.size(); at-- > first;) {
       const bool may_begin = at == first || gap[at - 1] == '\n' || token_at(gap, at);
-      if (may_begin && !is_blank(gap.substr(at)) && text.find(gap.substr(at)) == start + at) return gap.substr(at);
+      if (may_begin && !jinja::is_blank(gap.substr(at)) && text.find(gap.substr(at)) == start + at)
+        return gap.substr(at);
     }
     return "";
   }
@@ -106,7 +105,8 @@ class TurnMarkers::Trials {
     std::optional<Closing> longest;
     for (auto token = added_tokens_.lower_bound(std::string(1, text[at]));
          token != added_tokens_.end() && token->first[0] == text[at]; ++token) {
-      if (text.substr(at).starts_with(token->first) && !is_blank(token->first)) longest = {token->first, token->second};
+      if (text.substr(at).starts_with(token->first) && !jinja::is_blank(token->first))
+        longest = {token->first, token->second};
     }
     return longest;
   }

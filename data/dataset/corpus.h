@@ -51,8 +51,9 @@ class Corpus {
   /// to be reread. `checksum` must have been called first.
   virtual bool confirm_contents(FunctionRef<void()> /*keep_alive*/) const { return false; }
 
-  /// Whether the documents are instruction examples (SFT), whose loss covers only the responses.
-  virtual bool has_responses() const { return false; }
+  virtual DocumentKind kind() const { return DocumentKind::text; }
+  /// Whether the documents are instruction examples (SFT) or preference pairs, whose loss covers only the responses.
+  bool has_responses() const { return kind() != DocumentKind::text; }
   /// Overwrites `flags` for the tokens from position `first` on: 1 for a token of a response, its closing token
   /// included, and 0 otherwise. The corpus must have responses.
   virtual void read_response_flags(int64_t first, std::span<std::uint8_t> flags) const;

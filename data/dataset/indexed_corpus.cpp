@@ -61,7 +61,7 @@ class IndexedCorpus : public Corpus {
  public:
   IndexedCorpus(const std::string& prefix, const TokenizerRecord& record)
       : Corpus(prefix, record.tokenizer),
-        has_responses_(record.has_responses),
+        kind_(record.kind),
         index_(index_path(prefix), cache_folder()),
         ids_(tokens_path(prefix), cache_folder()) {
     read_header();
@@ -102,7 +102,7 @@ class IndexedCorpus : public Corpus {
     return ids_.confirm_contents(keep_alive) || index_was_touched;
   }
 
-  bool has_responses() const override { return has_responses_; }
+  DocumentKind kind() const override { return kind_; }
   int64_t start_of(int64_t document) const override {
     index_.require_mapped();
     return start_of_sequence(first_sequence_of(document));
@@ -116,7 +116,7 @@ class IndexedCorpus : public Corpus {
 
   void read_response_flags(int64_t first, std::span<std::uint8_t> flags) const override {
     const Range wanted{first, first + std::ssize(flags)};
-    require(has_responses_ && first >= 0 && wanted.end <= tokens(), "{} has no response flag for token {}", name(),
+    require(has_responses() && first >= 0 && wanted.end <= tokens(), "{} has no response flag for token {}", name(),
             wanted.end - 1);
     for (int64_t document = document_at(first); document < documents_ && start_of(document) < wanted.end; ++document) {
       const Range sequences{first_sequence_of(document), first_sequence_of(document + 1)};
@@ -208,7 +208,7 @@ class IndexedCorpus : public Corpus {
     }
   }
 
-  bool has_responses_;
+  DocumentKind kind_;
   mutable WatchedFile index_;
   mutable WatchedFile ids_;
   IdCodec codec_;

@@ -15,7 +15,10 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::string_view kMagic{"MMIDIDX\0\0", 9};
 inline constexpr uint64_t kVersion = 1;
-inline constexpr int kTokenizerRecordVersion = 2;
+/// Format 3 adds preference pairs, which an older reader would take for instruction examples. Other datasets keep
+/// format 2.
+inline constexpr int kTokenizerRecordVersion = 3;
+inline constexpr int kRecordVersionWithoutPairs = 2;
 
 /// Codes 6 and 7 are floating-point types, which hold no tokens.
 enum class IdType : std::uint8_t { uint8 = 1, int8 = 2, int16 = 3, int32 = 4, int64 = 5, uint16 = 8 };

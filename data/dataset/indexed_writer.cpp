@@ -43,14 +43,14 @@ void IndexedWriter::end_document() {
   boundaries_.push_back(lengths_.size());
 }
 
-void IndexedWriter::commit(const Tokenizer* tokenizer, bool has_responses) {
+void IndexedWriter::commit(const Tokenizer* tokenizer, DocumentKind kind) {
   AtomicFile index(index_path(prefix_));
   write_index(index);
   index.finish();
   ids_.finish();
   std::map<std::string, AtomicFile> records;
   if (tokenizer != nullptr) {
-    for (const auto& [path, text] : tokenizer_record_files(prefix_, *tokenizer, has_responses)) {
+    for (const auto& [path, text] : tokenizer_record_files(prefix_, *tokenizer, kind)) {
       AtomicFile& record = records.try_emplace(path, path).first->second;
       record.write(text);
       record.finish();

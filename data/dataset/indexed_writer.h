@@ -22,8 +22,8 @@ class IndexedWriter : public DocumentSink {
   void end_document() override;
 
   /// Puts the files in place. If `tokenizer` is not null, also writes the tokenizer record, which includes
-  /// `has_responses`.
-  void commit(const Tokenizer* tokenizer, bool has_responses = false);
+  /// the `kind` of the documents.
+  void commit(const Tokenizer* tokenizer, DocumentKind kind = DocumentKind::text);
   /// The only temporary file that the process would leave behind if it ended without running destructors.
   const std::filesystem::path& unfinished_path() const { return ids_.temporary_path(); }
 

@@ -50,7 +50,7 @@ class TextCorpus : public Corpus, private DocumentSink {
   int64_t start_of(int64_t document) const override { return starts_.at(document); }
   int64_t empty_documents() const override { return counts_.empty_documents; }
   DocumentCounts counts() const override { return counts_; }
-  bool has_responses() const override { return counts_.has_responses; }
+  DocumentKind kind() const override { return counts_.kind; }
 
   std::string checksum(FunctionRef<void()> /*keep_alive*/) const override {
     Checksum of_tokens;
@@ -98,7 +98,7 @@ class TextCorpus : public Corpus, private DocumentSink {
   std::vector<Id> ids_;
   std::vector<bool> flags_;
   std::vector<int64_t> starts_{0};
-  std::vector<int64_t> sequence_starts_{0};  ///< filled only for instruction examples
+  std::vector<int64_t> sequence_starts_{0};  ///< not filled for plain text
   bool is_in_response_ = false;
   DocumentCounts counts_;
 };

@@ -124,18 +124,21 @@ TokenizerRecord read_tokenizer_record(const std::string& prefix) {
   }
   if (format > kTokenizerRecordVersion) refuse("{} was written by a later version of Lockstep", path);
   return with_context(path, [&]() -> TokenizerRecord {
-    const bool has_responses = record["responses"].boolean_or(false);
-    if (record["tokenizer"].string() == kBytes) return {make_byte_tokenizer(), has_responses};
-    return {std::make_shared<RecordedTokenizer>(prefix, record), has_responses};
+    const DocumentKind kind = record["pairs"].boolean_or(false)       ? DocumentKind::pair
+                              : record["responses"].boolean_or(false) ? DocumentKind::example
+                                                                      : DocumentKind::text;
+    if (record["tokenizer"].string() == kBytes) return {make_byte_tokenizer(), kind};
+    return {std::make_shared<RecordedTokenizer>(prefix, record), kind};
   });
 }
 
 std::map<std::string, std::string> tokenizer_record_files(const std::string& prefix, const Tokenizer& tokenizer,
-                                                          bool has_responses) {
+                                                          DocumentKind kind) {
   const bool is_bytes = tokenizer.name() == kBytes;
-  nlohmann::ordered_json record = {{"format", kTokenizerRecordVersion}, {"tokenizer", tokenizer.name()}};
+  const int format = kind == DocumentKind::pair ? kTokenizerRecordVersion : kRecordVersionWithoutPairs;
+  nlohmann::ordered_json record = {{"format", format}, {"tokenizer", tokenizer.name()}};
   std::map<std::string, std::string> files;
-  if (has_responses) record["responses"] = true;
+  if (kind != DocumentKind::text) record[kind == DocumentKind::pair ? "pairs" : "responses"] = true;
   if (!is_bytes) {
     const std::string& text = files[tokenizer_files_path(prefix)] = files_as_json(tokenizer.files());
     record["fingerprint"] = tokenizer.fingerprint();

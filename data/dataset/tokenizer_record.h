@@ -2,13 +2,14 @@
 // own files in PREFIX.tokenizer.files.
 #pragma once
 
+#include "data/ingest/documents.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace lockstep {
 
 struct TokenizerRecord {
   std::shared_ptr<const Tokenizer> tokenizer;  ///< null if the dataset has no record
-  bool has_responses = false;                  ///< each document's sequences are context, response, context and so on
+  DocumentKind kind = DocumentKind::text;
 };
 
 /// Reads only the small JSON record. The tokenizer's files are parsed when something needs more than its name,
@@ -17,6 +18,6 @@ TokenizerRecord read_tokenizer_record(const std::string& prefix);
 
 /// The record's files, as a map from path to contents. Nothing is written.
 std::map<std::string, std::string> tokenizer_record_files(const std::string& prefix, const Tokenizer& tokenizer,
-                                                          bool has_responses);
+                                                          DocumentKind kind);
 
 }  // namespace lockstep

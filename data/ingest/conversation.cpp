@@ -1,6 +1,7 @@
 #include "data/ingest/conversation.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "data/chat/notation.h"
@@ -89,7 +90,45 @@ class ConversationReader {
     return std::move(result_);
   }
 
+  Conversation read_side(const RecordView& record, const JsonValue& side) {
+    std::vector<Message>& messages = result_.chat.messages;
+    add_part(side, "assistant");
+    if (std::ranges::count(result_.is_learnt, false) > 0)
+      refuse("a message is marked as not to be learnt, but a side is scored as a whole");
+    // A side that begins with the question has the prompt already, and a `prompt` that is a text only repeats it.
+    const bool is_only_an_answer = messages.front().role == "assistant";
+    const JsonValue prompt = record.has("prompt") || !is_only_an_answer ? record["prompt"] : messages_of(record);
+    if (prompt.type() == JsonValue::Type::array || (is_only_an_answer && !prompt.is_null())) {
+      const std::vector<Message> answer = std::exchange(messages, {});
+      add_part(prompt, "user");
+      if (!record.has("prompt") && !messages.empty() && messages.back().role == "assistant")
+        refuse("the pair has no field 'prompt', and '{}' cannot be one, since it ends with an answer", prompt.key());
+      result_.prompt_messages = std::ssize(messages);
+      messages.insert(messages.end(), answer.begin(), answer.end());
+    } else if (prompt.type() == JsonValue::Type::string && !is_in_a_question(prompt.string())) {
+      remarks_.add(Remark::Kind::ignored_field, prompt.key());
+    }
+    add_system(system_prompt_of(record));
+    if (result_.has_added_system && result_.prompt_messages > 0) ++result_.prompt_messages;
+    add_tools_and_options(record);
+    return std::move(result_);
+  }
+
  private:
+  /// Adds a list of messages, one message, or a text that `role` says.
+  void add_part(const JsonValue& field, const char* role) {
+    const bool is_answer = std::string_view(role) == "assistant";
+    if (field.type() == JsonValue::Type::array) return add_messages(field, is_answer);
+    if (field.type() == JsonValue::Type::object) return add_message(field, is_answer);
+    result_.chat.messages.push_back({role, std::string(field.string())});
+  }
+
+  bool is_in_a_question(std::string_view text) const {
+    return std::ranges::any_of(result_.chat.messages, [&](const Message& message) {
+      return message.role != "assistant" && message.content.find(text) != std::string::npos;
+    });
+  }
+
   void add_messages(const JsonValue& field, bool has_responses) {
     JsonParser parser;
     const bool is_json_text = field.type() == JsonValue::Type::string && field.string().starts_with('[');
@@ -241,6 +280,11 @@ class ConversationReader {
 Conversation read_conversation(const RecordView& record, const DocumentFormat& format, const ChatFormat& chat_format,
                                Remarks& remarks) {
   return ConversationReader(format, chat_format, remarks).read(record);
+}
+
+Conversation read_side(const RecordView& record, const JsonValue& side, const DocumentFormat& format,
+                       const ChatFormat& chat_format, Remarks& remarks) {
+  return ConversationReader(format, chat_format, remarks).read_side(record, side);
 }
 
 }  // namespace lockstep

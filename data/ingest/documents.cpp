@@ -1,6 +1,7 @@
 #include "data/ingest/documents.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
 #include "core/io/text_reader.h"
@@ -112,15 +113,16 @@ class Collector {
   }
 
   void check_kind(const Source& source, const EncodedChunk::Item& item) {
-    const bool is_example = !item.record.segment_ends.empty();
     if (first_document_.empty()) {
       first_document_ = source.place_of(item.line);
-      counts_.has_responses = is_example;
+      counts_.kind = item.record.kind();
     }
-    if (is_example == counts_.has_responses) return;
-    const std::string here = source.place_of(item.line);
-    refuse("{} is an instruction example, but {} is plain text; a dataset holds one kind, so keep them apart",
-           is_example ? here : first_document_, is_example ? first_document_ : here);
+    if (item.record.kind() == counts_.kind) return;
+    std::array places = {std::pair(item.record.kind(), source.place_of(item.line)),
+                         std::pair(counts_.kind, first_document_)};
+    std::ranges::sort(places, std::greater());
+    refuse("{} is {}, but {} is {}; a dataset holds one kind, so keep them apart", places[0].second,
+           name_of(places[0].first), places[1].second, name_of(places[1].first));
   }
 
   void write(const Record& record) {
@@ -143,6 +145,12 @@ class Collector {
 };
 
 }  // namespace
+
+std::string_view name_of(DocumentKind kind) {
+  return kind == DocumentKind::text   ? "plain text"
+         : kind == DocumentKind::pair ? "a preference pair"
+                                      : "an instruction example";
+}
 
 std::string unescape_separator(std::string_view typed) {
   constexpr std::string_view kLetters = "nrt\\";

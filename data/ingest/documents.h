@@ -21,6 +21,20 @@ namespace lockstep {
 inline constexpr int kFirstReading = 1;
 inline constexpr int kCurrentReading = 3;
 
+/// What a dataset's documents are. An example's segments alternate: context, response, context and so on. A pair has
+/// four: the prompt, the chosen completion, the prompt again, and the rejected completion.
+enum class DocumentKind : std::uint8_t { text, example, pair };
+
+/// "plain text", "an instruction example" or "a preference pair".
+std::string_view name_of(DocumentKind kind);
+/// "document", "example" or "pair", for counts.
+inline const char* noun_for(DocumentKind kind) {
+  return kind == DocumentKind::text ? "document" : kind == DocumentKind::pair ? "pair" : "example";
+}
+
+/// Which records are read as preference pairs. Published ones often have a conversation for instruction tuning too.
+enum class Pairs : std::uint8_t { none, those_with_no_other_shape, all };
+
 struct DocumentFormat {
   std::string separator;          ///< ends a document in a text file, and is dropped; empty: the file is one document
   std::string text_key;           ///< a record's field that holds the document
@@ -29,6 +43,7 @@ struct DocumentFormat {
   int reading = kCurrentReading;                ///< the version of the reading rules
   Renames columns = {};                         ///< those renamed to `role` or `content` are a message's fields
   Renames roles = {};
+  Pairs pairs = Pairs::those_with_no_other_shape;
 };
 
 /// Receives documents a piece at a time, so that none has to fit in memory.
@@ -36,7 +51,7 @@ class DocumentSink {
  public:
   virtual ~DocumentSink() = default;
   virtual void append(std::span<const int32_t> ids) = 0;
-  /// Called after each segment of an instruction example. Segments alternate: context, response, context and so on.
+  /// Called after each segment of an instruction example or a preference pair.
   virtual void end_sequence() = 0;
   virtual void end_document() = 0;
 };
@@ -48,7 +63,7 @@ struct ReadProgress {
 };
 
 struct DocumentCounts {
-  bool has_responses = false;  ///< the documents are instruction examples
+  DocumentKind kind = DocumentKind::text;
   int64_t response_tokens = 0;
   int64_t empty_documents = 0;  ///< they are skipped
   int64_t hidden_examples = 0;  ///< records that were read as text, but have an example's keys too
@@ -66,7 +81,7 @@ struct DocumentCounts {
 std::string unescape_separator(std::string_view typed);
 
 /// Tokenizes the files, and feeds their documents to `sink`, in order and on the calling thread. `threads` affects only
-/// the speed. Refuses a mix of plain text and instruction examples, and input in which every record is bad.
+/// the speed. Refuses a mix of documents of several kinds, and input in which every record is bad.
 DocumentCounts tokenize_files(std::span<const std::filesystem::path> paths, const DocumentFormat& format,
                               const Tokenizer& tokenizer, int threads, DocumentSink& sink,
                               FunctionRef<void(const ReadProgress&)> report);

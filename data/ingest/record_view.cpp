@@ -10,8 +10,8 @@ namespace lockstep {
 namespace {
 
 constexpr auto kColumns = std::to_array<std::string_view>(
-    {"text", "messages", "prompt", "completion", "instruction", "input", "output", "history", "system", "tools",
-     "chat_template_kwargs", "input_ids", "labels", "role", "content"});
+    {"text", "messages", "prompt", "completion", "chosen", "rejected", "instruction", "input", "output", "history",
+     "system", "tools", "chat_template_kwargs", "input_ids", "labels", "role", "content"});
 constexpr auto kRoles = std::to_array<std::string_view>({"system", "developer", "user", "assistant", "tool"});
 
 void check_new_names(const Renames& renames, std::span<const std::string_view> known, std::string_view kind) {

@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "data/chat/operations.h"
-#include "data/ingest/conversation.h"
 #include "data/ingest/omissions.h"
+#include "data/ingest/pairs.h"
 #include "data/ingest/record_fields.h"
 #include "data/ingest/tokenized_record.h"
 #include "data/tokenizer/settings.h"
@@ -33,7 +33,7 @@ const ChatFormat& chat_format_of(const Tokenizer& tokenizer) {
   });
   refuse(
       "the record has no field '{}', only: {}. It needs that text; 'messages' or 'conversations'; 'prompt' and "
-      "'completion'; 'instruction' and 'output'; or 'input_ids'.\n"
+      "'completion'; 'instruction' and 'output'; 'chosen' and 'rejected'; or 'input_ids'.\n"
       "To rename your fields, give data.columns or --columns, as THEIRS=OURS: body=text, or "
       "question=prompt,answer=completion",
       text_key, keys.empty() ? "{}" : keys);
@@ -152,7 +152,9 @@ Record RecordEncoder::encode(std::string_view line) {
   const JsonValue text = view[format_.text_key];
   const Shape shape = shape_of(view);
   const bool is_text = text.type() == Type::string || (!text.is_null() && shape == Shape::none);
-  if (!is_text && shape == Shape::none) refuse_keys(view.json(), text.key());
+  const bool has_no_shape = !is_text && shape == Shape::none;
+  if (format_.pairs == Pairs::all || (has_no_shape && has_sides(view))) return encode_pair(view);
+  if (has_no_shape) refuse_keys(view.json(), text.key());
 
   Record record;
   // The fields that are read, or that `hides_example` reports.
@@ -233,17 +235,63 @@ void RecordEncoder::encode_conversation(const RecordView& view, Record& record) 
     record.is_left_out = true;
     return;
   }
+  ChatFormat::Transcript transcript = encode_chat(conversation, format, record);
+  format_.reading == kCurrentReading ? format.drop_prompted_starts(conversation.chat, transcript)
+                                     : open_as_earlier_readings_did(transcript);
+  find_responses(transcript, conversation.is_learnt, record);
+}
+
+ChatFormat::Transcript RecordEncoder::encode_chat(const Conversation& conversation, const ChatFormat& format,
+                                                  Record& record) {
   const Chat& chat = conversation.chat;
   const auto render = [&] { return format.transcript(chat); };
   ChatFormat::Transcript transcript =
       conversation.has_added_system ? with_context("with its system prompt as message 1", render) : render();
   note_omissions(chat, format, transcript, record.remarks);
-  format_.reading == kCurrentReading ? format.drop_prompted_starts(chat, transcript)
-                                     : open_as_earlier_readings_did(transcript);
   encoder_.encode(transcript.text, TextPlace::start, record.ids);
   special_tokens_.note_first(
       record.ids, [&](std::string_view spelling) { return is_in_a_message(chat.messages, spelling); }, record.remarks);
-  find_responses(transcript, conversation.is_learnt, record);
+  return transcript;
+}
+
+/// As in TRL, each side is tokenized together with the prompt, and its completion is all that follows the tokens that
+/// both sides share with the prompt alone.
+Record RecordEncoder::encode_pair(const RecordView& view) {
+  if (format_.pairs == Pairs::none) refuse("the record is a preference pair, which needs training.objective=dpo");
+  require_both_sides(view);
+  Record record{.is_a_pair = true};
+  record.is_left_out = !review_fields(view.json(), keys_of_pair(view), record.remarks);
+  if (record.is_left_out) return record;
+
+  std::array<std::vector<int32_t>, 2> sides;
+  std::array<int64_t, 2> prompts{};
+  if (is_a_pair_of_chats(view)) {
+    const ChatFormat& format = chat_format_of(tokenizer_);
+    const ChatPair pair = read_chat_pair(view, format_, format, record.remarks);
+    const std::string prompt = format.prompt(pair.prompt);
+    for (size_t i = 0; i < sides.size(); ++i) {
+      encode_chat(pair.sides.at(i), format, record);
+      prompts.at(i) = shared_tokens(prompt, record.ids);
+      sides.at(i) = std::exchange(record.ids, {});
+    }
+  } else {
+    const TextPair pair = read_text_pair(view);
+    for (size_t i = 0; i < sides.size(); ++i) {
+      encode_completion(std::string(pair.prompt), pair.sides.at(i), view, record);
+      prompts.at(i) = record.segment_ends.front();
+      sides.at(i) = std::exchange(record.ids, {});
+    }
+  }
+  const int64_t prompt = std::max<int64_t>(std::ranges::min(prompts), 1);  // nothing predicts the first token
+  if (sides[0] == sides[1]) refuse_pair("its two sides have the same tokens");
+  record.segment_ends.clear();
+  for (const std::vector<int32_t>& side : sides) {
+    if (std::ssize(side) <= prompt) refuse_pair("one of its sides has no token after the prompt");
+    record.segment_ends.push_back(std::ssize(record.ids) + prompt);
+    record.ids.insert(record.ids.end(), side.begin(), side.end());
+    record.segment_ends.push_back(std::ssize(record.ids));
+  }
+  return record;
 }
 
 void RecordEncoder::find_responses(const ChatFormat::Transcript& transcript, const std::vector<bool>& is_learnt,

@@ -1,6 +1,7 @@
 #include "model/layers/output_head.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "model/layers/tensor_parallel.h"
 #include "model/layers/weight_gradients.h"
@@ -27,28 +28,72 @@ OutputHead::OutputHead(const ModelContext& context, const Embedding* embedding)
       adapter_(context, {head_outputs(context)}, Extent::whole(context.spec.hidden_size), context.replicated_factor()),
       weights_(head_weights(context, embedding)),
       vocabulary_(context, *context.groups.tensor, {head_outputs(context).as_depth()}),
+      loss_(context, vocabulary_, weights_.ids),
       linear_number_(context.linear_numbers.of(kOutputHead)) {}
 
-void OutputHead::cross_entropy(Buffer x, const Microbatch& batch, const Tensor& loss_sum) const {
-  run_chunks(SequenceAllGather(context_, batch, normalize(x).output).result(), batch, {loss_sum}, {});
+void OutputHead::forward(Buffer x, const Microbatch& batch, const HeadLoss& loss, const Teacher* teacher) const {
+  run_chunks({SequenceAllGather(context_, batch, normalize(x).output).result(), {}, teacher}, batch, loss);
 }
 
-Buffer OutputHead::cross_entropy_and_backward(Buffer x, const Microbatch& batch, const Loss& loss) const {
+Buffer OutputHead::forward_backward(Buffer x, const Microbatch& batch, const HeadLoss& loss,
+                                    const Teacher* teacher) const {
   const Norm::Saved normed = normalize(x);  // [tokens / sp, hidden]
   Buffer d_normed = vocabulary_.allocate_result("head input gradient", batch.size(), context_.spec.hidden_size);
   // With sequence parallelism, an all-gather to [tokens, hidden] comes first.
-  run_chunks(SequenceAllGather(context_, batch, normed.output).result(), batch, loss, d_normed);
+  run_chunks({SequenceAllGather(context_, batch, normed.output).result(), d_normed, teacher}, batch, loss);
   // Each rank's d_normed covers only its vocabulary shard: all-reduce, or reduce-scatter, to [tokens / sp, hidden].
   d_normed = TensorParallelReduce(context_, batch, std::move(d_normed)).result();
   divide_by_logits_scaling(d_normed);
   return norm_.backward(x, normed, std::move(d_normed), {});
 }
 
+std::vector<float> OutputHead::log_probs(const Tensor& x, const Microbatch& batch,
+                                         std::vector<Prediction>* predictions) const {
+  Communicator& context = *context_.groups.context;
+  const Axis shards = loss_.sharers();
+  const Buffer losses = context_.backend.allocate({"token losses", MemoryCategory::communication}, DType::fp32,
+                                                  context.size(), batch.size());
+  HeadLoss loss{.losses = losses.slice_rows(context.rank(), 1)};
+  Buffer stats;
+  if (predictions != nullptr) {
+    stats = context_.backend.allocate({"prediction statistics", MemoryCategory::communication}, DType::fp32,
+                                      context.size() * shards.size * batch.size(), ops::PredictionSummary::kFields);
+    loss.prediction_stats = stats.slice_rows((context.rank() * shards.size + shards.rank) * batch.size(), batch.size());
+  }
+  // The observer sees the logits when the backward pass computes them again.
+  run_chunks({.normed = SequenceAllGather(context_, batch, normalize(x).output).result(), .is_observed = false}, batch,
+             loss);
+  context.all_gather(losses);
+  if (predictions != nullptr) *predictions = gather_predictions(stats);
+  std::vector<float> values = download_floats(context_.backend, losses);
+  for (float& value : values) value = 0 - value;  // which leaves no negative zeros
+  return values;
+}
+
+std::vector<Prediction> OutputHead::gather_predictions(const Tensor& stats) const {
+  Communicator& context = *context_.groups.context;
+  const int64_t shards = loss_.sharers().size;
+  const int64_t rows = stats.rows() / context.size();
+  if (shards > 1) context_.groups.tensor->all_gather(stats.slice_rows(context.rank() * rows, rows));
+  context.all_gather(stats);
+  std::vector<ops::PredictionSummary> summaries(stats.rows());
+  context_.backend.download(stats, summaries.data());
+  std::vector<Prediction> all;
+  for (int64_t first = 0; first < stats.rows(); first += rows) {
+    const auto part = join_predictions(std::span(summaries).subspan(first, rows), shards, context_.spec.vocab_size);
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+Buffer OutputHead::weighted_backward(Buffer x, const Microbatch& batch, std::span<const float> weights) const {
+  const Buffer own = context_.backend.allocate({"token weights"}, DType::fp32, 1, batch.size());
+  upload_floats(context_.backend, weights.subspan(context_.groups.context->rank() * batch.size(), batch.size()), own);
+  return forward_backward(std::move(x), batch, {.weights = own});
+}
+
 std::vector<float> OutputHead::logits_at(Buffer x, int64_t token) const {
-  const Norm::Saved normed = normalize(x);
-  Adapter::Saved unused;
-  Buffer logits = logits_of(normed.output.slice_rows(token, 1), {}, unused);
-  if (Buffer limited = capped(logits)) logits = std::move(limited);
+  const Buffer logits = final_logits(normalize(x).output.slice_rows(token, 1));
   return download_floats(context_.backend, logits.slice_cols(0, weights_.ids.size()));
 }
 
@@ -87,8 +132,12 @@ int64_t OutputHead::chunk_size(const Microbatch& batch, int64_t first) const {
   return std::min(size, tokens - first);
 }
 
-void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const Loss& loss,
-                            const Tensor& d_normed) const {
+void OutputHead::run_chunks(const Work& work, const Microbatch& batch, const HeadLoss& loss) const {
+  const auto& [normed, d_normed, teacher, is_observed] = work;
+  const Buffer teacher_shard = teacher != nullptr ? teacher->head.normalize(teacher->x).output : Buffer();
+  std::optional<SequenceAllGather> teacher_normed;
+  if (teacher != nullptr) teacher_normed.emplace(teacher->head.context_, teacher->batch, teacher_shard);
+  const Tensor teacher_x = teacher_normed ? Tensor(teacher_normed->result()) : Tensor();
   const Gathered weights = d_normed ? vocabulary_.own_whole_columns(context_.table.working(weights_.slot)) : Gathered();
   const Range own = vocabulary_.own_columns(normed.cols());
   for (int64_t first = 0, count = 0; first < normed.rows(); first += count) {
@@ -98,13 +147,13 @@ void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const
     dropout.first_row += first;
     Adapter::Saved saved;
     const Buffer logits = logits_of(x, dropout, saved);  // [count, padded vocabulary / tp]
-    if (context_.groups.tensor->place().is_first()) show(batch, ActivationObserver::End::input, x);
-    show(batch, ActivationObserver::End::output, logits.slice_cols(0, weights_.ids.size()));
-    const ops::CrossEntropy op{.shard = {logits, batch.labels().slice_cols(first, count), weights_.ids},
-                               .gradient = static_cast<bool>(d_normed),
-                               .scale = loss.token_weight,
-                               .z_weight = loss.z_weight};
-    const Gathered d_logits = context_.is_bitwise() ? apply_loss_to_whole_rows(op, loss) : apply_loss(op, loss);
+    if (is_observed && context_.groups.tensor->place().is_first()) show(batch, ActivationObserver::End::input, x);
+    if (is_observed) show(batch, ActivationObserver::End::output, logits.slice_cols(0, weights_.ids.size()));
+    const Buffer teacher_logits =
+        teacher != nullptr ? teacher->head.final_logits(teacher_x.slice_rows(first, count)) : Buffer();
+    const Gathered d_logits =
+        loss_.apply({{first, first + count}, batch.labels().slice_cols(first, count), logits, teacher_logits}, loss,
+                    static_cast<bool>(d_normed));
     if (!d_normed) continue;
 
     // d_x [count, hidden] = d_logits W, and d_W [padded vocabulary / tp, hidden] += d_logitsᵀ x.
@@ -117,71 +166,11 @@ void OutputHead::run_chunks(const Tensor& normed, const Microbatch& batch, const
   }
 }
 
-Buffer OutputHead::capped(const Tensor& logits) const {
-  const auto cap = static_cast<float>(context_.spec.final_logit_softcapping);
-  if (cap == 0) return {};
-  Buffer limited = context_.backend.allocate_like({"logits"}, logits);
-  context_.backend.run(ops::SoftCap{.in = logits, .out = limited, .cap = cap});
-  return limited;
-}
-
-void OutputHead::cap_backward(const Tensor& d_capped, const Tensor& logits) const {
-  context_.backend.run(
-      ops::SoftCap{logits, d_capped, logits, static_cast<float>(context_.spec.final_logit_softcapping)});
-}
-
-Buffer OutputHead::allocate_stats(int64_t rows) const {
-  return context_.backend.allocate({"logit statistics", MemoryCategory::communication}, DType::fp32, rows,
-                                   ops::LogitSummary::kFields);
-}
-
-Gathered OutputHead::apply_loss(ops::CrossEntropy op, const Loss& loss) const {
-  Communicator& tensor = *context_.groups.tensor;
-  const int64_t count = op.shard.logits.rows();
-  const Buffer stats = allocate_stats(tensor.size() * count);
-  const Tensor logits = op.shard.logits;
-  const Buffer limited = capped(logits);
-  if (limited) op.shard.logits = limited;
-  op.stats = stats;
-  op.loss_sum = loss.sum;
-  op.z_sum = loss.z_sum;
-  op.computes_stats = tensor.size() == 1;
-  if (!op.computes_stats) {
-    // The softmax spans all shards: all-gather each one's maximum, sum of exponentials and target logit,
-    // [tp × count, 3].
-    context_.backend.run(ops::LogitStats{op.shard, stats.slice_rows(tensor.rank() * count, count)});
-    tensor.all_gather(stats);
-  }
-  context_.backend.run(op);
-  if (limited && op.gradient) cap_backward(limited, logits);
-  return Gathered(logits);
-}
-
-Gathered OutputHead::apply_loss_to_whole_rows(ops::CrossEntropy op, const Loss& loss) const {
-  Backend& backend = context_.backend;
-  const Tensor shard = op.shard.logits;
-  Gathered whole = vocabulary_.whole_rows(shard);  // [count, vocabulary]
-  const Buffer stats = allocate_stats(shard.rows());
-  const Buffer losses = backend.allocate({"token losses"}, DType::fp32, 1, shard.rows());
-  const Buffer z_losses = loss.z_sum ? backend.allocate_like({"token losses"}, losses) : Buffer();
-  const Buffer limited = capped(whole);
-  op.shard.logits = limited ? Tensor(limited) : whole;
-  op.shard.vocabulary = {0, whole.cols()};
-  op.stats = stats;
-  op.computes_stats = true;
-  op.losses = losses;
-  op.z_losses = z_losses;
-  backend.run(op);
-  if (limited && op.gradient) cap_backward(limited, whole);
-  if (context_.groups.tensor->place().is_first()) {
-    backend.run(ops::AddExactly{losses, loss.sum});
-    if (z_losses) backend.run(ops::AddExactly{z_losses, loss.z_sum});
-  }
-  // The shard's padding needs no gradient written: its weights are zeros, and so were its logits.
-  const Range ids = weights_.ids;
-  if (op.gradient && whole.data() != shard.data() && ids.size() > 0)
-    backend.run(ops::Convert{whole.slice_cols(ids.begin, ids.size()), shard.slice_cols(0, ids.size())});
-  return whole;
+Buffer OutputHead::final_logits(const Tensor& normed) const {
+  Adapter::Saved unused;
+  Buffer logits = logits_of(normed, {}, unused);
+  if (Buffer limited = loss_.capped(logits)) return limited;
+  return logits;
 }
 
 Buffer OutputHead::logits_of(const Tensor& normed, const Dropout& dropout, Adapter::Saved& saved) const {

@@ -34,8 +34,7 @@ class Executor {
         transfers.push_back(
             {Transfer::Direction::send, peer, group.sent.emplace_back(take(action, action.kind).buffer)});
       } else {
-        const Message& message =
-            messages_[key_of(action, action.kind)] = {work_.allocate_message(action.microbatch), posted_};
+        const Message& message = messages_[key_of(action, action.kind)] = {work_.allocate_message(action), posted_};
         transfers.push_back({Transfer::Direction::receive, peer, message.buffer});
       }
     }

@@ -16,8 +16,8 @@ class StageWork {
   /// Runs one forward or backward action on `message`, the activation or gradient from a neighbouring stage, and
   /// returns what goes to the other neighbour. Either buffer is absent where there is no such message.
   virtual Buffer compute(const Action& action, Buffer message) = 0;
-  /// Allocates a buffer to receive an activation or a gradient from a neighbouring stage.
-  virtual Buffer allocate_message(int64_t microbatch) = 0;
+  /// Allocates the buffer for an action that receives an activation or a gradient from a neighbouring stage.
+  virtual Buffer allocate_message(const Action& receive) = 0;
 };
 
 /// Runs this rank's actions of any schedule: GPipe, 1F1B, interleaved 1F1B or zero-bubble. Collective over the pipeline

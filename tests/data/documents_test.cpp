@@ -17,7 +17,7 @@ class Dataset : public testing::Test {
                                   const Tokenizer& tokenizer, int threads = 2) {
     IndexedWriter writer(prefix, tokenizer.vocab_size());
     counts = tokenize_files(files, format, tokenizer, threads, writer, [](const ReadProgress& /*progress*/) {});
-    writer.commit(&tokenizer, counts.has_responses);
+    writer.commit(&tokenizer, counts.kind);
     return open_corpus(prefix, {});
   }
 
@@ -121,7 +121,7 @@ TEST_F(Dataset, CarriesItsTokenizerAndParsesItOnlyWhenNeeded) {
 
   EXPECT_EQ(prepare({text}, {}, *make_tokenizer("bytes"))->tokenizer()->name(), "bytes");
   EXPECT_FALSE(fs::exists(prefix + ".tokenizer.files"));
-  folder.write("set.tokenizer.json", R"({"format": 3})");
+  folder.write("set.tokenizer.json", R"({"format": 4})");
   EXPECT_TRUE(is_refused([&] { open_corpus(prefix, {}); }, "a later version"));
 }
 

@@ -22,7 +22,7 @@ class DatasetFiles : public testing::Test {
     IndexedWriter writer(prefix, bytes->vocab_size());
     const std::array<std::filesystem::path, 1> files = {folder.write("a.jsonl", lines)};
     const DocumentCounts counts = tokenize_files(files, {"", "text"}, *bytes, 1, writer, [](const ReadProgress&) {});
-    writer.commit(bytes.get(), counts.has_responses);
+    writer.commit(bytes.get(), counts.kind);
     std::unique_ptr<Corpus> corpus = open_corpus(prefix, {});
     corpus->checksum([] {});
     return corpus;

@@ -55,7 +55,7 @@ TEST(Batches, DummySamplesFillOnlyTheLastMicrobatch) {
   ASSERT_EQ(batches.size(), 2);
   EXPECT_EQ(batches[0].tokens, (std::vector{60, 61, 70, 71}));
   EXPECT_EQ(batches[1].labels, (std::vector{81, 82, -1, -1}));
-  EXPECT_EQ(batches[1].first_sample, 8);
+  EXPECT_EQ(batches[1].first_sequence, 8);
 }
 
 }  // namespace

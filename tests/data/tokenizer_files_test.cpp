@@ -74,7 +74,7 @@ TEST_F(TokenizerFolder, ADatasetKeepsEveryFileByteForByte) {
   for (const auto& [name, contents] : carried) folder.write(name, contents);
   folder.write("README.md", "not the tokenizer's");
   const auto tokenizer = load("llama2", "{}");
-  for (const auto& [path, contents] : tokenizer_record_files(folder.path("set"), *tokenizer, false))
+  for (const auto& [path, contents] : tokenizer_record_files(folder.path("set"), *tokenizer, DocumentKind::text))
     folder.write(std::filesystem::path(path).filename(), contents);
 
   TokenizerFiles files = read_tokenizer_record(folder.path("set")).tokenizer->files();

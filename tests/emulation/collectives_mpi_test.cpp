@@ -82,7 +82,7 @@ class DoublingStage : public StageWork {
 
   Buffer compute(const Action& action, Buffer message) override {
     if (!message) {
-      message = allocate_message(action.microbatch);
+      message = allocate_message(action);
       upload_floats(gpu_, std::vector{static_cast<float>(1 + action.microbatch)}, message);
     }
     groups_.tensor->wait(groups_.tensor->start_all_reduce(message));
@@ -93,7 +93,7 @@ class DoublingStage : public StageWork {
     if (ends_here) results.emplace_back(action.microbatch, std::exchange(message, {}));
     return message;
   }
-  Buffer allocate_message(int64_t /*microbatch*/) override { return gpu_.allocate({"test"}, DType::fp32, 1, 1); }
+  Buffer allocate_message(const Action& /*receive*/) override { return gpu_.allocate({"test"}, DType::fp32, 1, 1); }
 
   std::vector<std::pair<int64_t, Buffer>> results;  ///< by microbatch, of messages that have passed every stage
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "data/dataset/corpus.h"
+#include "data/pair_sampler.h"
 
 namespace lockstep::test {
 
@@ -20,6 +20,10 @@ inline void read_all(const Corpus& corpus) {
     require(std::ranges::count(flags, 2) == 0, "a token has no flag");
   }
   fingerprint(corpus);
+  if (corpus.kind() != DocumentKind::pair) return;
+  PairSampler pairs({&corpus, {0, corpus.tokens()}}, 24, int64_t{1} << 20, {}, {.truncates = true});
+  Batch batch{.seq_length = 24};
+  for (int64_t sample = 0; sample < pairs.samples_per_epoch(); ++sample) pairs.append_to(batch, sample, {});
 }
 
 }  // namespace lockstep::test

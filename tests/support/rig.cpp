@@ -12,9 +12,13 @@
 #include "parallel/shape_world.h"
 #include "training/checkpoint/saver.h"
 #include "training/checkpoint/search.h"
+#include "training/config/layout.h"
 #include "training/config/parse.h"
 #include "training/config/resolve.h"
+#include "training/data/padding.h"
 #include "training/generation.h"
+#include "training/library/custom_samples.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep::test {
 namespace {
@@ -48,6 +52,17 @@ Config resolved_config(const Overrides& overrides, int ranks, const std::string&
   Config config =
       parse_config(yaml, "rig", Overrides{"run.dir=unused", "data.train=unused", "run.precision=fp32"} + overrides);
   resolve(config, ranks);
+  if (config.training.objective != ObjectiveKind::distill) return config;
+  const std::map<std::string, Overrides> teachers = {
+      {"dense", {"model.num_layers=3", "model.hidden_size=32", "model.num_key_value_heads=8"}},
+      {"capped",
+       {"model.family=gpt2", "model.num_layers=5", "model.hidden_size=16", "model.final_logit_softcapping=2",
+        "model.logits_scaling=0.25", "model.hidden_dropout=0.5"}},
+      {"mixture", {"model.num_layers=2", "model.num_experts=16", "model.ffn_hidden_size=8"}}};
+  const Overrides shared = {fmt::format("model.vocab_size={}", config.model.vocab_size),
+                            fmt::format("data.seq_length={}", config.data.seq_length)};
+  adopt_teacher(config, resolved_config(shared + teachers.at(config.distill.teacher), 1).model);
+  resolve_layout(config, ranks);
   return config;
 }
 
@@ -59,19 +74,46 @@ Rig::Rig(const Overrides& overrides, World* world, std::unique_ptr<Backend> back
       trainer_(rank_) {}
 
 std::vector<Batch> Rig::batches(int64_t step) const {
+  if (config().is_dpo()) return pairs(step);
   std::mt19937 random(step);
   std::vector<double> samples(config().training.global_batch_size * (config().data.seq_length + 1));
   for (double& token : samples) token = static_cast<double>(random() % config().model.vocab_size);
   return batches_of(samples);
 }
 
+std::vector<Batch> Rig::pairs(int64_t step) const {
+  const int64_t vocabulary = config().model.vocab_size;
+  const MaskOptions masks = mask_options(config());
+  const int64_t longest = std::max<int64_t>(config().data.seq_length / (1 + step % 2), 1);
+  std::vector<Batch> batches = make_microbatches(
+      rank_.batch_share(), config().training.global_batch_size, masks, [&](int64_t place, Batch& batch) {
+        std::mt19937 random(1000 * step + place);
+        const auto below = [&](int64_t end) { return static_cast<int32_t>(random() % end); };
+        std::vector<int32_t> prompt(1 + below(ceil_div(longest, 2)));
+        std::ranges::generate(prompt, [&] { return below(vocabulary); });
+        for (int side = 0; side < 2; ++side) {
+          std::vector<int32_t> completion(1 + below(longest + 1 - std::ssize(prompt)));
+          std::ranges::generate(completion, [&] { return below(vocabulary); });
+          append_sequence(batch, sequence_of(prompt, completion), masks);
+          batch.reference.push_back(-std::log(static_cast<double>(vocabulary)) *
+                                    static_cast<double>(completion.size()));
+        }
+      });
+  cut_padding(batches, config(), *world_);
+  return batches;
+}
+
 std::vector<Batch> Rig::batches_of(std::span<const double> samples) const {
   const int64_t length = config().data.seq_length + 1;
-  return make_microbatches(
-      rank_.batch_share(), std::ssize(samples) / length, mask_options(config()), [&](int64_t place, Batch& batch) {
-        const std::span sample = samples.subspan(place * length, length);
-        append_text(batch, std::vector<int32_t>(sample.begin(), sample.end()), mask_options(config()));
-      });
+  const int64_t count = sequences_per_sample(config());
+  const MaskOptions masks = mask_options(config());
+  return make_microbatches(rank_.batch_share(), std::ssize(samples) / length / count, masks,
+                           [&](int64_t place, Batch& batch) {
+                             for (int64_t i = place * count; i < (place + 1) * count; ++i) {
+                               const std::span sequence = samples.subspan(i * length, length);
+                               append_text(batch, std::vector<int32_t>(sequence.begin(), sequence.end()), masks);
+                             }
+                           });
 }
 
 void Rig::set_weights(const NamedTensors& tensors) {

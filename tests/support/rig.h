@@ -15,6 +15,7 @@ Overrides operator+(Overrides a, const Overrides& b);
 /// A small Llama with 4 layers, 8 heads and 2 KV heads, a vocabulary of 19, and 12 samples of 10 tokens a step.
 extern const char* const kSmallModel;  // NOLINT(readability-identifier-naming): a constant
 
+/// `distill.teacher` may be `dense`, `capped` or `mixture`: small models unlike the student, with drawn weights.
 Config resolved_config(const Overrides& overrides, int ranks, const std::string& yaml = kSmallModel);
 
 /// A trainer with everything around it, fed from memory.
@@ -30,10 +31,13 @@ class Rig {
   RankContext& rank() { return rank_; }
   Trainer& trainer() { return trainer_; }
 
-  /// This replica's share of a global batch of seeded random tokens, or of the given ones (seq_length + 1 a sample).
+  /// This replica's share of a global batch of seeded random tokens, or of the given ones (seq_length + 1 a sequence).
+  /// Under DPO the random ones are pairs of all lengths, with made-up references.
   std::vector<Batch> batches(int64_t step) const;
   std::vector<Batch> batches_of(std::span<const double> samples) const;
-  LossTotal evaluate(std::span<const Batch> batches) { return evaluate_batch(rank_, trainer_.model(), batches); }
+  LossTotal evaluate(std::span<const Batch> batches) {
+    return evaluate_batch(rank_, trainer_.model(), trainer_.objective(), batches);
+  }
   StepResult step(int64_t step) { return trainer_.step(batches(step), step); }
 
   /// Collective. Puts the whole model together, and fails the test unless all copies of an element have the same bits.
@@ -58,6 +62,7 @@ class Rig {
   std::vector<double> decode(const std::vector<int32_t>& text);
 
  private:
+  std::vector<Batch> pairs(int64_t step) const;
   NamedTensors assemble(const StateBuffer& buffer);
   void scatter(const NamedTensors& tensors, const FlatBuffer& buffer, double factor = 1);
 

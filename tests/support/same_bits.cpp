@@ -16,15 +16,16 @@ std::vector<uint64_t> bits_of(const std::vector<double>& values) {
 }
 
 std::vector<double> numbers_in(const StepResult& result) {
-  return {result.loss,
-          result.logit_z_loss,
-          result.grad_norm,
-          result.param_norm,
-          result.loss_scale,
-          result.routing.balance_loss,
-          result.routing.z_loss,
-          static_cast<double>(result.num_zeros),
-          result.applied ? 1.0 : 0.0};
+  std::vector numbers = {result.loss,
+                         result.grad_norm,
+                         result.param_norm,
+                         result.loss_scale,
+                         result.routing.balance_loss,
+                         result.routing.z_loss,
+                         static_cast<double>(result.num_zeros),
+                         result.applied ? 1.0 : 0.0};
+  for (const Metric& metric : result.objective_metrics) numbers.push_back(metric.number().value_or(NAN));
+  return numbers;
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ void expect_the_same_steps(Rig& actual, Rig& expected, Range steps) {
   EXPECT_EQ(checksum_state(actual.trainer(), actual.world()).digest(),
             checksum_state(expected.trainer(), expected.world()).digest());
   const int64_t step = steps.end;
-  EXPECT_EQ(actual.evaluate(actual.batches(step)).sum, expected.evaluate(expected.batches(step)).sum);
+  EXPECT_EQ(actual.evaluate(actual.batches(step)).sums.loss, expected.evaluate(expected.batches(step)).sums.loss);
 }
 
 }  // namespace lockstep::test

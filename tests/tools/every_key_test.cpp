@@ -83,6 +83,20 @@ struct Change {
   int ranks = 1;
 };
 
+std::vector<Change> changes_of_the_objective() {
+  const std::string distil = "training.objective=distill distill.teacher=base";
+  const std::string dpo = "training.objective=dpo data.train=preferences.jsonl";
+  return {
+      {distil, trains_differently},
+      {"distill.teacher=base/checkpoints/step-00000002", trains_differently, distil},
+      {"distill.temperature=2", trains_differently, distil},
+      {"distill.ratio=0.9", trains_differently, distil},
+      {"dpo.beta=0.5", trains_differently, dpo},
+      {"dpo.loss_type=hinge", trains_differently, dpo},
+      {"dpo.label_smoothing=0.1", trains_differently, dpo + " dpo.loss_type=robust"},
+  };
+}
+
 std::vector<Change> changes_for_scale() {
   const std::string fp8 = "run.precision=fp8";
   const std::string fp16 = "run.precision=fp16";
@@ -363,7 +377,8 @@ TEST_F(EveryKey, HasItsEffectOrItsRefusal) {
     return R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": ")" + answer + "\"}]}\n";
   };
   folder.write("chats.jsonl", chat("b") + chat(std::string(99, '7')));
-  succeed(kTrain + "run.dir=base");
+  folder.write("preferences.jsonl", R"({"prompt": "a", "chosen": "b", "rejected": "c"})");
+  succeed(kTrain + "run.dir=base checkpoint.save_interval=2");
 
   // Every other test looks in run.dir. The other keys here show only between ranks or hosts, on a GPU, in a hang, on a
   // resume or with bad input, and have their own tests.
@@ -393,8 +408,8 @@ TEST_F(EveryKey, HasItsEffectOrItsRefusal) {
   std::map<std::pair<std::string, int>, Observation> unchanged = {{{"", 1}, observe("", 1)}};
   ASSERT_FALSE(trains_differently.holds(unchanged.begin()->second, observe("", 1))) << "the same run twice";
   for (const auto& part :
-       {changes_of_the_model(), changes_of_the_training(), changes_for_scale(), changes_for_families(),
-        changes_for_experts(), changes_for_fine_tuning(), changes_of_the_monitors()}) {
+       {changes_of_the_model(), changes_of_the_training(), changes_of_the_objective(), changes_for_scale(),
+        changes_for_families(), changes_for_experts(), changes_for_fine_tuning(), changes_of_the_monitors()}) {
     for (const auto& [assignment, effect, setting, ranks] : part) {
       const auto [entry, is_new] = unchanged.try_emplace({setting, ranks});
       if (is_new) entry->second = observe(setting, ranks);

@@ -12,7 +12,7 @@ namespace {
 /// A made-up run with GPT-2's vocabulary, on which guessing gives 10.8.
 class LossCurve {
  public:
-  explicit LossCurve(bool is_untrained = true) : detector({50257, 200, "aaaaaaaaaaaa", is_untrained}, {}) {}
+  explicit LossCurve(bool is_untrained = true) : detector({std::log(50257.0), 200, "aaaaaaaaaaaa", is_untrained}, {}) {}
 
   /// `loss` is a function of the steps that this call has made. It ends early if a blow-up has lasted.
   void go(int64_t steps, const std::function<double(double)>& loss, double lr = 1e-3) {
@@ -27,7 +27,7 @@ class LossCurve {
     go(1000, [](double i) { return 3 + 7.8 * std::exp(-i / 60); });
   }
   void resume(const std::string& task = "aaaaaaaaaaaa") {
-    detector = DivergenceDetector({50257, 200, task, false}, detector.state());
+    detector = DivergenceDetector({std::log(50257.0), 200, task, false}, detector.state());
   }
 
   DivergenceDetector detector;

@@ -199,7 +199,8 @@ TEST(Experts, AnEvaluationWithAnIdleReplicaEnds) {
     Rig one(plain_mixture());
     Rig many(plain_mixture() + Overrides{"parallel.expert=2"}, &world);
     const std::vector<double> sample = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
-    EXPECT_TRUE(within(many.evaluate(many.batches_of(sample)).sum, one.evaluate(one.batches_of(sample)).sum, 1e-6));
+    EXPECT_TRUE(
+        within(many.evaluate(many.batches_of(sample)).sums.loss, one.evaluate(one.batches_of(sample)).sums.loss, 1e-6));
   });
 }
 

@@ -36,7 +36,7 @@ void expect_the_cpus_training(int ranks, const Overrides& layout) {
     gpus.set_weights(cpu.weights());
     for (Rig* rig : {&cpu, &gpus}) rig->trainer().compute_gradients(rig->batches(3), 3);
     EXPECT_TRUE(within(gpus.gradients(), cpu.gradients(), tolerance));
-    EXPECT_TRUE(within(gpus.evaluate(gpus.batches(4)).sum, cpu.evaluate(cpu.batches(4)).sum, tolerance));
+    EXPECT_TRUE(within(gpus.evaluate(gpus.batches(4)).sums.loss, cpu.evaluate(cpu.batches(4)).sums.loss, tolerance));
     EXPECT_TRUE(within(gpus.decode({1, 2, 3, 4}), cpu.decode({1, 2, 3, 4}), tolerance));
 
     // From the GPUs' layout to one rank on the CPU, and back.
@@ -104,6 +104,26 @@ TEST_F(Gpus, MuonUpdatesAsOnTheCpu) {
       gpus.set_gradients(cpu.gradients());
       for (Rig* rig : {&cpu, &gpus}) rig->trainer().apply_update(totals, 1);
       EXPECT_TRUE(within(gpus.weights(), cpu.weights(), 1e-5)) << zero;
+    });
+  }
+}
+
+TEST_F(Gpus, DpoAndDistillationTrainAsOnTheCpu) {
+  const Overrides small = {"model.num_layers=2", "training.global_batch_size=4"};
+  for (const Overrides& objective :
+       {Overrides{"training.objective=dpo"},
+        Overrides{"training.objective=distill", "distill.teacher=capped", "distill.temperature=2"}}) {
+    on_ranks(8, [&](World& world) {
+      const Overrides layout =
+          small + objective + Overrides{"parallel.tensor=2", "parallel.context=2", "parallel.pipeline=2"};
+      Log log(world);
+      Config config = resolved_config(layout + Overrides{"run.device=cuda", "run.share_gpus=true"}, world.size());
+      Placement placement = open_device(config, world, log);
+      Rig gpus(layout, placement.world, std::move(placement.backend));
+      Rig cpu(small + objective);
+      for (Rig* rig : {&cpu, &gpus}) rig->trainer().compute_gradients(rig->batches(1), 1);
+      EXPECT_TRUE(within(gpus.gradients(), cpu.gradients(), 1e-5)) << objective[0];
+      EXPECT_TRUE(within(gpus.evaluate(gpus.batches(2)).mean(), cpu.evaluate(cpu.batches(2)).mean(), 1e-5));
     });
   }
 }

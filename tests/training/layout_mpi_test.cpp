@@ -147,7 +147,7 @@ TEST_P(LayoutTest, RanksWithoutTargetsOrSamplesStillJoin) {
     for (size_t i = 0; i < five.size(); ++i) five[i] = static_cast<double>(1 + i % 17);
     const LossTotal loss = many.evaluate(many.batches_of(five));
     EXPECT_EQ(loss.targets, 50);
-    EXPECT_TRUE(within(loss.sum, one.evaluate(one.batches_of(five)).sum, 1e-5));
+    EXPECT_TRUE(within(loss.sums.loss, one.evaluate(one.batches_of(five)).sums.loss, 1e-5));
     EXPECT_TRUE(within(many.decode({1, 2, 0, 18, 7}), one.decode({1, 2, 0, 18, 7}), 1e-5));
   });
 }

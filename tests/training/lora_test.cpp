@@ -42,7 +42,7 @@ TEST(Lora, ItStartsAsTheBaseAndNeverMovesIt) {
   Rig base;
   Rig rig({"lora.rank=2", "optimizer.weight_decay=0.5"});
   const NamedTensors start = rig.weights();
-  const auto loss = [](Rig& model) { return model.evaluate(model.batches(1)).sum; };
+  const auto loss = [](Rig& model) { return model.evaluate(model.batches(1)).sums.loss; };
   EXPECT_EQ(loss(rig), loss(base));
   for (int64_t step = 1; step <= 3; ++step) rig.step(step);
   EXPECT_NE(loss(rig), loss(base));

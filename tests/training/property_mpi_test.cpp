@@ -167,6 +167,33 @@ void add_optimizer_options(Dice& dice, Draw& draw) {
   }
 }
 
+/// Makes the objective DPO or distillation, if the draw allows it.
+void add_an_objective(Dice& dice, Draw& draw) {
+  const Overrides dpo = {"training.objective=dpo",
+                         dice.set("dpo.loss_type", {"sigmoid", "ipo"}),
+                         "dpo.beta=0.5",
+                         "data.reset_position_ids=null",
+                         "data.reset_attention_mask=null",
+                         "data.eod_mask_loss=null"};
+  const Overrides distill = {"training.objective=distill", dice.set("distill.teacher", {"dense", "capped", "mixture"}),
+                             dice.set("distill.temperature", {"1", "3"})};
+  for (const Overrides& keys : {dice.below(2) == 0 ? distill : dpo, dpo}) {
+    try {
+      resolved_config(draw.model + draw.layout + keys, draw.ranks);
+      draw.model = draw.model + keys;
+      return;
+    } catch (const InputError&) {
+      continue;  // the teacher's heads do not divide
+    }
+  }
+}
+
+/// A plan is for the longest pairs.
+bool has_the_planned_memory(Rig& rig, const MemoryStats& planned) {
+  const MemoryStats& actual = rig.backend().memory_stats();
+  return rig.config().is_dpo() ? actual.max_allocated <= planned.max_allocated : actual == planned;
+}
+
 void expect_one_ranks_training(World& world, Draw draw, const Overrides& recompute) {
   // Muon would magnify the last bit of the clip factor. The bitwise run below clips.
   if (std::ranges::count(draw.model, "optimizer.type=muon") > 0) draw.model.emplace_back("optimizer.clip_grad=0");
@@ -182,16 +209,22 @@ void expect_one_ranks_training(World& world, Draw draw, const Overrides& recompu
     const StepResult expected = one.trainer().apply_update(totals, step);
     const StepResult actual = many.trainer().apply_update(totals, step);
     EXPECT_TRUE(within(actual.loss, expected.loss, 1e-5));
-    EXPECT_TRUE(within(actual.logit_z_loss, expected.logit_z_loss, 1e-5));
+    for (const char* name : {"logit_z_loss", "kl_loss", "logps/chosen", "logps/rejected", "entropy"}) {
+      EXPECT_TRUE(within(find_number(actual.objective_metrics, name).value_or(0),
+                         find_number(expected.objective_metrics, name).value_or(0), 1e-5))
+          << name;
+    }
     EXPECT_TRUE(within(actual.grad_norm, expected.grad_norm, 1e-5));
     EXPECT_TRUE(within(actual.param_norm, expected.param_norm, 1e-5));
     EXPECT_EQ(actual.num_zeros, expected.num_zeros);
     EXPECT_TRUE(within(many.weights(), one.weights(), 1e-5));
-    EXPECT_TRUE(many.backend().memory_stats() == planned) << "step " << step;
+    EXPECT_TRUE(has_the_planned_memory(many, planned)) << "step " << step;
   }
   // One sample, so that most replicas have none.
-  const std::vector<double> sample(one.config().data.seq_length + 1, 3);
-  EXPECT_TRUE(within(many.evaluate(many.batches_of(sample)).sum, one.evaluate(one.batches_of(sample)).sum, 1e-5));
+  std::vector<double> sample((one.config().data.seq_length + 1) * sequences_per_sample(one.config()), 3);
+  sample[1] = 4;
+  EXPECT_TRUE(
+      within(many.evaluate(many.batches_of(sample)).sums.loss, one.evaluate(one.batches_of(sample)).sums.loss, 1e-5));
   EXPECT_TRUE(within(many.decode({1, 2, 3}), one.decode({1, 2, 3}), 1e-5));
 }
 
@@ -220,7 +253,7 @@ void expect_one_ranks_bits(World& world, const Overrides& model, const Overrides
   Rig many(model + layout, &world);
   const MemoryStats planned = dry_run(many.config(), world, many.backend());
   many.step(1);
-  EXPECT_TRUE(many.backend().memory_stats() == planned);
+  EXPECT_TRUE(has_the_planned_memory(many, planned));
   one.step(1);
   if (world.rank() == 0) one.save(folder, false);
   world.barrier();
@@ -245,6 +278,7 @@ TEST(AnyLayout, TrainsAsOneRankDoes) {
                               : precision[0].ends_with("fp8") ? recipe
                                                               : precision[0]};
     draw.layout.push_back(dice.set("parallel.tensor_chunks", {"1", "2", "4"}));
+    if (seed % 5 >= 3) add_an_objective(dice, draw);
     if (seed / 2 % 2 == 1) add_optimizer_options(dice, draw);
     SCOPED_TRACE(fmt::format("draw {} on {} ranks: {}", seed, draw.ranks,
                              fmt::join(draw.model + draw.layout + recompute + precision + option, " ")));

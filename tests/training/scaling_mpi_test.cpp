@@ -119,7 +119,7 @@ TEST(Zero, AReplicaWithNothingToEvaluateStillJoinsTheGathers) {
     const auto loss_after_a_step = [](Rig& rig) {
       rig.step(1);
       const std::vector<double> sample(rig.config().data.seq_length + 1, 5);
-      return rig.evaluate(rig.batches_of(sample)).sum;
+      return rig.evaluate(rig.batches_of(sample)).sums.loss;
     };
     EXPECT_TRUE(within(loss_after_a_step(many), loss_after_a_step(one), 1e-5));
     EXPECT_TRUE(within(many.step(2).loss, one.step(2).loss, 1e-5));

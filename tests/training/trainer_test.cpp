@@ -34,7 +34,7 @@ TEST(Trainer, DropoutChangesWithTheStepAndIsOffInEvaluation) {
   Rig dropping({"optimizer.lr=0", "model.hidden_dropout=0.3", "model.attention_dropout=0.3"});
   const std::vector<Batch> batches = plain.batches(1);
   EXPECT_NE(dropping.trainer().step(batches, 1).loss, dropping.trainer().step(batches, 2).loss);
-  EXPECT_EQ(dropping.evaluate(batches).sum, plain.evaluate(batches).sum);
+  EXPECT_EQ(dropping.evaluate(batches).sums.loss, plain.evaluate(batches).sums.loss);
 }
 
 TEST(Trainer, InitialWeightsHaveTheirDeviations) {
@@ -61,7 +61,7 @@ TEST(Trainer, TheLossIsOneMeanOverAllTargets) {
   const LossTotal first = rig.evaluate({batches.data(), 1});
   const LossTotal second = rig.evaluate({&batches[1], 1});
   EXPECT_EQ(std::pair(first.targets, second.targets), std::pair(1.0, 3.0));
-  EXPECT_TRUE(within(rig.trainer().step(batches, 1).loss, (first.sum + second.sum) / 4, 1e-7));
+  EXPECT_TRUE(within(rig.trainer().step(batches, 1).loss, (first.sums.loss + second.sums.loss) / 4, 1e-7));
 }
 
 TEST(Trainer, ABatchWithoutTargetsMakesNoUpdate) {

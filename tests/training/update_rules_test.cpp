@@ -132,7 +132,7 @@ TEST(LogitZLoss, ItsGradientIsThatOfTheReportedLosses) {
     for (size_t i = 0; i < gradient.size(); ++i) moved["lm_head.weight"][i] += distance * gradient[i];
     rig.set_weights(moved);
     const StepResult result = rig.step(1);
-    return result.loss + 0.25 * result.logit_z_loss;
+    return result.loss + 0.25 * find_number(result.objective_metrics, "logit_z_loss").value_or(NAN);
   };
   const double squares = std::pow(root_mean_square(gradient), 2) * static_cast<double>(gradient.size());
   EXPECT_TRUE(within((objective_at(0.01) - objective_at(-0.01)) / 0.02, squares, 1e-3));

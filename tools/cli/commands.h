@@ -21,6 +21,7 @@ struct PrepareArguments {
   std::vector<std::string> roles;
   std::vector<std::string> add_tokens;
   bool skip_bad_records = false;
+  bool pairs = false;
   int threads = 0;  ///< 0: one for each core
 };
 int prepare_command(const PrepareArguments& arguments);

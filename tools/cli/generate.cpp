@@ -8,35 +8,13 @@
 #include "core/text.h"
 #include "tools/cli/commands.h"
 #include "training/config/field.h"
-#include "training/config/parse.h"
-#include "training/config/resolve.h"
 #include "training/device/device.h"
 #include "training/generation.h"
+#include "training/inference.h"
 #include "training/weights/loading.h"
-#include "training/weights/stored_model.h"
 
 namespace lockstep {
 namespace {
-
-/// The config for generation: the stored model's, with this job's device and layout.
-Config config_for(const StoredModel& model, const GenerateArguments& arguments, int ranks) {
-  std::vector<std::string> all = overrides_without_the_job();
-  all.insert(all.end(), {"run.bitwise=null",           // it is for training, and would slow decoding down
-                         "run.fused_attention=false",  // cuDNN's start would take longer than a prompt
-                         "training.micro_batch_size=1", fmt::format("training.global_batch_size={}", ranks),
-                         fmt::format("data.seq_length={}", model.context_length())});
-  all.insert(all.end(), arguments.overrides.begin(), arguments.overrides.end());
-  Config config = model.config(all);
-  if (arguments.chat)
-    config.data.reset_attention_mask = config.data.reset_position_ids = false;  // a turn may end as a document does
-  // FP8 scales and the loss scale are only for training, so their keys must not stand in the way of another precision.
-  if (config.run.precision == Precision::fp8) config.run.precision = Precision::bf16;
-  config.fp8 = {};
-  config.optimizer.loss_scale = {};
-  std::erase_if(config.origins, [](const auto& entry) { return entry.first.starts_with("fp8."); });
-  resolve(config, ranks);
-  return config;
-}
 
 Sampling sampling_of(const GenerateArguments& arguments) {
   if (!std::isfinite(arguments.temperature) || arguments.temperature < 0) refuse("--temperature must be 0 or more");
@@ -66,16 +44,8 @@ class TextStreamer {
 };
 
 StoredModel open_to_generate(const GenerateArguments& arguments, World& world, Log& log) {
+  StoredModel stored = open_for_inference(arguments.model, arguments.overrides, "generate", world, log);
   together(world, [&] {
-    refuse_other_overrides(arguments.overrides,
-                           {"run.device", "run.threads", "run.share_gpus", "parallel.tensor", "parallel.pipeline",
-                            "run.precision", "model.init_from", "data.tokenizer"},
-                           "generate");
-  });
-  StoredModel stored = open_model(arguments.model, world, log, override_of(arguments.overrides, "model.init_from"));
-  together(world, [&] {
-    if (const std::string name = override_of(arguments.overrides, "data.tokenizer"); !name.empty())
-      stored.give_tokenizer(name);
     if (!stored.tokenizer.problem.empty()) refuse("{}", stored.tokenizer.problem);
     if (stored.tokenizer.tokenizer) return;
     refuse("{} {}, so it has no text; data.tokenizer=NAME gives it one", stored.folder.string(),
@@ -167,7 +137,9 @@ int generate_command(const GenerateArguments& arguments) {
       check_prompt(config, prompt);
     };
     together(world, [&] {
-      config = config_for(stored, arguments, world.size());
+      config = config_for_inference(stored, arguments.overrides, world.size());
+      if (arguments.chat)  // a turn may end as a document does
+        config.data.reset_attention_mask = config.data.reset_position_ids = false;
       converses ? static_cast<void>(tokenizer.chat_format()) : ask(arguments.prompt.value_or(""));
     });
 

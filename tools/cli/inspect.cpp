@@ -48,6 +48,9 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
     facts["adapters"] = fmt::format("of rank {}, for {}", config.model.lora.rank, values_of(config).at("lora.targets"));
   if (const InitSource init_source = init_source_of(*verdict.checkpoint); !init_source.folder.empty())
     facts["began_with"] = init_source.folder;
+  if (config.training.objective != ObjectiveKind::cross_entropy)
+    facts["objective"] = values_of(config).at("training.objective");
+  if (manifest.teacher) facts["teacher"] = manifest.teacher->folder;
   if (manifest.branch) facts["branched_from"] = manifest.branch->folder;
   const Standing standing = standing_or_none(folder);
   if (standing.validation) facts["valid_loss"] = standing.validation->loss;
@@ -75,7 +78,7 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
   return facts;
 }
 
-/// Adapters are of no use without their base, so that is checked too.
+/// Adapters are of no use without their base, and DPO scores new pairs with it, so that is checked too.
 std::string describe_base(const Checkpoint& checkpoint, World& world, Log& log, bool& is_whole) try {
   const std::optional<StoredModel> base = open_init_source(checkpoint, "", world, log);
   return base ? base->folder.string() + ": ok" : "drawn from the seed";
@@ -123,13 +126,15 @@ Json describe_checkpoints(const fs::path& path, World& world, Log& log, bool& is
   }
   if (facts.is_null() && !is_missing(path)) return describe_checkpoints(path, world, log, is_whole);
   if (newest && newest->folder() != path) facts["kept"] = describe_retention(store_at(path), *newest);
-  if (newest && saved_config(*newest).model.lora) facts["base"] = describe_base(*newest, world, log, is_whole);
+  if (newest && (saved_config(*newest).model.lora || saved_config(*newest).is_dpo()))
+    facts["base"] = describe_base(*newest, world, log, is_whole);
   return facts;
 }
 
 Json describe_dataset(const std::string& path) {
   const std::unique_ptr<Corpus> corpus = open_corpus(path, {"", DataConfig().text_key});
   return {{"dataset", path},
+          {"kind", noun_for(corpus->kind())},
           {"documents", corpus->documents()},
           {"empty_documents", corpus->empty_documents()},
           {"tokens", corpus->tokens()},
@@ -149,7 +154,7 @@ std::string describe_config(const InspectArguments& arguments, World& world, Log
   if (!data.can_draw(arguments.step))
     refuse("step {} of {} drew from other data, or with another length or seed, than this config has", arguments.step,
            config.run.dir);
-  return describe_batch(data, arguments.step, config.model.sliding_window, arguments.json);
+  return describe_batch(data, config, arguments.step, arguments.json);
 }
 
 std::string as_text(const Json& facts) {

@@ -48,6 +48,8 @@ CLI::App* add_prepare(CLI::App& app, PrepareArguments& arguments) {
                    "Special tokens to add to the tokenizer, as data.add_tokens does")
       ->delimiter(',')
       ->allow_extra_args(false);
+  command->add_flag("--pairs", arguments.pairs,
+                    "Read every record as a preference pair, even if it has another shape too");
   command->add_flag("--skip-bad-records", arguments.skip_bad_records, "Count records that cannot be used, and go on");
   command->add_option("--threads", arguments.threads, "Threads for tokenizing; by default one for each core")
       ->check(CLI::Range(1, 1024));

@@ -38,13 +38,15 @@ DocumentFormat format_of(const PrepareArguments& arguments) {
                          ? FileFormat::detect
                          : static_cast<FileFormat>(1 + (std::ranges::find(names, arguments.format) - names.begin())),
       .columns = renames_in(arguments.columns, "--columns"),
-      .roles = renames_in(arguments.roles, "--roles")};
+      .roles = renames_in(arguments.roles, "--roles"),
+      .pairs = arguments.pairs ? Pairs::all : Pairs::those_with_no_other_shape};
 }
 
 /// Refuses an option for a kind of input that there is none of. `has_input` is asked about records, or about text.
 void check_options(const PrepareArguments& arguments, FunctionRef<bool(bool of_records)> has_input) {
   for (const auto& [option, is_given] : {std::pair("--text-key", !arguments.text_key.empty()),
                                          {"--skip-bad-records", arguments.skip_bad_records},
+                                         {"--pairs", arguments.pairs},
                                          {"--columns", !arguments.columns.empty()},
                                          {"--roles", !arguments.roles.empty()}}) {
     if (is_given && !has_input(true)) refuse("{} applies only to JSONL, JSON, Parquet and Arrow files", option);
@@ -147,9 +149,9 @@ class SignalCleanup {
 void report(const PrepareArguments& arguments, const InputFiles& inputs, const IndexedWriter& writer,
             const DocumentCounts& totals, Log& log) {
   std::string counts =
-      fmt::format("{}, {}", count_of(writer.documents(), totals.has_responses ? "example" : "document"),
-                  count_of(writer.tokens(), "token"));
-  if (totals.has_responses) counts += fmt::format(", {} of them in responses", with_commas(totals.response_tokens));
+      fmt::format("{}, {}", count_of(writer.documents(), noun_for(totals.kind)), count_of(writer.tokens(), "token"));
+  if (totals.kind != DocumentKind::text)
+    counts += fmt::format(", {} of them in responses", with_commas(totals.response_tokens));
   if (totals.empty_documents > 0) counts += "; skipped " + count_of(totals.empty_documents, "empty document");
   log.info("wrote {0}.bin and {0}.idx: {1}", arguments.output, counts);
   report_remarks(totals.remarks, log);
@@ -191,7 +193,7 @@ void prepare(const PrepareArguments& arguments, Log& log) {
     refuse("there is no text in {}", arguments.inputs.size() == 1 ? arguments.inputs[0] : "the inputs");
   cleanup.dismiss();
   const std::optional<DatasetSize> replaced = check_replaceable(arguments.output);  // hours may have passed
-  writer.commit(tokenizer.get(), totals.has_responses);
+  writer.commit(tokenizer.get(), totals.kind);
   if (replaced) {
     log.info("replaced the dataset {}, which had {} and {}", arguments.output,
              count_of(replaced->documents, "document"), count_of(replaced->tokens, "token"));

@@ -18,9 +18,9 @@ bool decides_the_training(const std::string& change) {
   const auto begins_with_any = [&](std::initializer_list<std::string_view> starts) {
     return std::ranges::any_of(starts, [&](std::string_view start) { return change.starts_with(start); });
   };
-  return begins_with_any({"model.", "lora.", "fp8.", "optimizer.", "data.eod_", "data.reset_", "run.seed",
-                          "run.precision", "run.bitwise", "training.logit_z_loss", "training.skip_iters",
-                          "training.seq_length_warmup"}) &&
+  return begins_with_any({"model.", "lora.", "fp8.", "optimizer.", "dpo.", "distill.", "training.objective",
+                          "data.eod_", "data.reset_", "run.seed", "run.precision", "run.bitwise",
+                          "training.logit_z_loss", "training.skip_iters", "training.seq_length_warmup"}) &&
          !begins_with_any({"model.init_from", "model.make_vocab_size_divisible_by", "optimizer.max_skipped_steps"});
 }
 

@@ -84,7 +84,7 @@ std::string Manifest::state_checksum() const {
 
 std::string manifest_text(const Manifest& manifest) {
   const DataHistory& data = manifest.data;
-  const std::vector<std::pair<const char*, Json>> members = {
+  std::vector<std::pair<const char*, Json>> members = {
       {"counters", manifest.counters},
       {"state", manifest.state},
       {"data", {{"segments", data.segments}, {"validation", data.validation}}},
@@ -97,6 +97,8 @@ std::string manifest_text(const Manifest& manifest) {
       {"ranks", manifest.ranks},
       {"shapes", manifest.shapes},
       {"files", manifest.files}};
+  if (const int64_t tokens = manifest.counters.num_tokens; tokens > 0) members.front().second["num_tokens"] = tokens;
+  if (manifest.teacher) members.emplace_back("teacher", json_of(*manifest.teacher));
   std::string rest = fmt::format("\"format\": {}", Manifest::kFormat);
   for (const auto& [name, value] : members) {
     rest += fmt::format(",\n\"{}\": {}", name, dump_json(value));
@@ -129,6 +131,8 @@ Manifest parse_manifest(std::string_view text) try {
   if (const Json init_source = json.value("beginning", Json()); !init_source.is_null())
     manifest.init_source = init_source_from(init_source);
   if (const Json branch = json.value("branch", Json()); !branch.is_null()) manifest.branch = branch.get<BranchPoint>();
+  manifest.counters.num_tokens = json.at("counters").value("num_tokens", int64_t{0});
+  if (json.contains("teacher")) manifest.teacher = init_source_from(json.at("teacher"));
   check_pieces(manifest);
   return manifest;
 } catch (const Json::exception& error) {

@@ -57,6 +57,7 @@ struct Counters {
   int64_t consumed_tokens = 0;
   int64_t skipped_steps = 0;
   int64_t non_finite_steps = 0;  ///< consecutive steps with a non-finite gradient, ending at `step`
+  int64_t num_tokens = 0;        ///< under DPO: the tokens of the pairs that were trained on, without padding
 };
 
 /// One shard of a tensor: a rectangle in the unsharded tensor's coordinates, stored row-major. A vector is one row.
@@ -85,6 +86,7 @@ struct Manifest {
   std::string tokenizer;                  ///< the tokenizer's name; empty if it is not known
   std::optional<InitSource> init_source;  ///< absent in format 1
   std::optional<BranchPoint> branch;
+  std::optional<InitSource> teacher;  ///< `distill.teacher`: its name, folder, fingerprint and checksums
   Conditions conditions;
   std::string digest;  ///< see `StateChecksums`; empty in checkpoints that were saved without one
   int ranks = 0;       ///< the world size of the job that saved the checkpoint

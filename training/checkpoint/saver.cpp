@@ -192,6 +192,8 @@ void Saver::end_phase() {
                                 request_.manifest.counters.step, error.what()));
   }
   if (ended == Phase::committing) {
+    const int64_t step = request_.manifest.counters.step;
+    committed_.emplace_back(step, store_.folder_of(step));
     report();
     report_pruning();
     return;

@@ -48,6 +48,9 @@ class Saver {
   /// Abandons any save in flight, and from now on saves in `store`. Returns whether `store` already has `step`.
   bool relocate(CheckpointStore store, int64_t step);
 
+  /// The steps that have been committed since this was last asked, with their folders.
+  std::vector<std::pair<int64_t, std::filesystem::path>> take_committed() { return std::exchange(committed_, {}); }
+
   /// The size of the last completed checkpoint. Only rank 0 knows it.
   int64_t bytes_written() const { return request_.manifest.bytes(); }
 
@@ -81,6 +84,7 @@ class Saver {
   Buffer snapshot_;
   std::future<void> faulting_in_;
   std::set<std::string> warned_of_;
+  std::vector<std::pair<int64_t, std::filesystem::path>> committed_;
 
   // The save in flight. `task_` owns these members until it has ended.
   Request request_;

@@ -46,12 +46,16 @@ class CheckpointStore {
   /// Renames a damaged checkpoint, so that it is kept but never read or pruned. Returns its new path.
   std::filesystem::path set_aside(int64_t step) const;
 
-  /// Where a LoRA run keeps its frozen base model, and the temporary folder in which that is put together.
-  /// `commit_base` replaces an earlier copy.
+  /// Where a LoRA or DPO run keeps the model that it began with, and the temporary folder in which that is put
+  /// together. `commit_base` replaces an earlier copy.
   std::filesystem::path folder_of_base(const std::string& fingerprint) const { return path_ / base_name(fingerprint); }
   std::filesystem::path draft_of_base(const std::string& fingerprint) const;
   void commit_base(const std::string& fingerprint) const;
   static std::string base_name(const std::string& fingerprint) { return "base-" + fingerprint; }
+  /// Where a DPO run keeps the log-probabilities of the reference that has this key.
+  std::filesystem::path file_of_reference(const std::string& key) const {
+    return path_ / ("reference-" + key + ".txt");
+  }
 
   static bool names_a_checkpoint(const std::filesystem::path& folder);
 

@@ -16,6 +16,7 @@
 #include "training/device/device.h"
 #include "training/device/peak.h"
 #include "training/monitors/reporter.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -101,11 +102,13 @@ Config workload_config(const std::string& name, std::span<const std::string> ove
 
 std::vector<Metric> run_benchmark(Config config, const BenchmarkOptions& options, World& world, Log& log) {
   config.data.has_examples = options.document_length > 0;
+  const std::optional<StoredTeacher> teacher = open_teacher(config, nullptr, std::nullopt, world, log);
   const Placement placement = start_device(config, world, log);
   Backend& backend = *placement.backend;
   RankContext rank(config, *placement.world, backend);
   Trainer trainer(rank);
   log_model_and_layout(rank, trainer.model(), log);
+  if (teacher) teacher->load_into(trainer.objective(), world);
   const double peak_flops = find_device_peak(config, world, backend).flops;
 
   const MonitoringConfig& monitoring = config.monitoring;

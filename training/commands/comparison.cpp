@@ -79,16 +79,14 @@ struct Figures {
   double logit_z_loss;
   double grad_norm;
   double param_norm;
-  double lr;
 
   explicit Figures(const StepResult& result)
       : loss(result.loss),
         balance_loss(result.routing.balance_loss),
         z_loss(result.routing.z_loss),
-        logit_z_loss(result.logit_z_loss),
+        logit_z_loss(find_number(result.objective_metrics, "logit_z_loss").value_or(0)),
         grad_norm(result.grad_norm),
-        param_norm(result.param_norm),
-        lr(result.lr) {}
+        param_norm(result.param_norm) {}
 };
 
 enum class What : std::uint8_t { gradients, weights };
@@ -171,7 +169,8 @@ StepComparison compare_step(const Side& layout, const Side& reference, int64_t s
   const BatchTotals totals = compute_gradients(layout);
   std::vector<Difference> gradients = compare_tensors(*layout.trainer, reference.trainer, What::gradients, world);
 
-  const Figures actual(layout.trainer->apply_update(totals, step));
+  const StepResult result = layout.trainer->apply_update(totals, step);
+  const Figures actual(result);
   const Figures expected =
       all_gather_values(world,
                         Figures(reference.trainer != nullptr ? reference.trainer->apply_update(reference_totals, step)
@@ -193,7 +192,7 @@ StepComparison compare_step(const Side& layout, const Side& reference, int64_t s
     differences.insert(differences.end(), gradients.begin(), gradients.end());
     differences.push_back(compare("grad_norm", actual.grad_norm, expected.grad_norm));
   }
-  const std::map<std::string, double> allowances = allowances_for_muon(*layout.trainer, actual.lr);
+  const std::map<std::string, double> allowances = allowances_for_muon(*layout.trainer, result.lr);
   for (const Difference& weight : compare_tensors(*layout.trainer, reference.trainer, What::weights, world, allowances))
     differences.push_back(weight);
   if (!allowances.empty()) layout.trainer->parameters().refresh_working_weights();

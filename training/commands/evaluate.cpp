@@ -10,9 +10,10 @@
 #include "training/device/device.h"
 #include "training/evaluation.h"
 #include "training/monitors/reporter.h"
+#include "training/objectives/reference.h"
 #include "training/train.h"
 #include "training/weights/loading.h"
-#include "training/weights/resume_state.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 
@@ -46,6 +47,15 @@ Config config_of_subject(const StoredModel& model, const EvaluationRequest& requ
   if (has_other_data)
     all.insert(all.end(), {"data.train=null", "data.split=null", "training.global_batch_size=null",
                            "training.eval_iters=2147483647"});
+  // Another objective than the run's leaves its keys behind, and a custom loss is not at hand.
+  const bool is_custom = model.checkpoint && saved_config(*model.checkpoint).has_a_custom_loss();
+  if (is_custom)
+    all.emplace_back(saved_config(*model.checkpoint).is_dpo() ? "dpo.loss_type=null" : "training.objective=null");
+  if (const std::string objective = override_of(request.overrides, "training.objective"); !objective.empty()) {
+    for (const char* section : {"dpo", "distill"}) {
+      if (objective != section) all.push_back(fmt::format("{}=null", section));
+    }
+  }
   all.insert(all.end(), request.overrides.begin(), request.overrides.end());
   Config config = model.checkpoint ? saved_config(*model.checkpoint, all) : parse_config("", request.subject, all);
   config.data.scores_the_tail = has_other_data;
@@ -96,11 +106,15 @@ std::vector<Metric> evaluate(const EvaluationRequest& request, World& world, Log
   });
 
   RunData data(config, resume.tokenizer, resume.history(), world, log);
+  const std::optional<StoredTeacher> teacher = open_teacher(config, data.tokenizer().get(), resume.resumed, world, log);
   const Placement placement = start_device(config, world, log, Work::inference);
   RankContext rank(config, *placement.world, *placement.backend);
   ModelShard model(rank);
+  const std::unique_ptr<Objective> objective = make_objective(rank);
   log_model_and_layout(rank, model, log);
+  if (teacher) teacher->load_into(*objective, world);
   resume.load_initial_weights(config, model.parameters(), world);
+  complete_reference(reference_to_read(resume, config, {}, true), resume, rank, model, data, log);
   const Checkpoint* saved = resume.resumed                                 ? &*resume.resumed
                             : resume.initial && resume.initial->checkpoint ? &*resume.initial->checkpoint
                                                                            : nullptr;
@@ -108,19 +122,28 @@ std::vector<Metric> evaluate(const EvaluationRequest& request, World& world, Log
   const int64_t step = saved != nullptr ? saved->step() : 0;
   if (resume.resumed) load_weights(*resume.resumed, model.parameters(), world);
   world.heartbeat()->enter("evaluation", step);
-  const Validation result = evaluate_all(
-                                rank, model, data, [] { return false; }, bytes_of_tokens(data.tokenizer().get()))
-                                .value_or(Validation());
+  const Validation result =
+      evaluate_all(
+          rank, model, *objective, data, [] { return false; }, bytes_of_tokens(data.tokenizer().get()))
+          .value_or(Validation());
 
-  log.info("{}: step {} | validation loss {:.6f} | perplexity {:.4g} | {}{}", folder, step, result.loss,
-           std::exp(result.loss),
-           std::isfinite(result.bits_per_byte) ? fmt::format("{:.4f} bits per byte | ", result.bits_per_byte) : "",
-           count_of(result.targets, "target"));
-  for (const auto& [set, loss] : result.by_set) log.info("  {}: {:.6f}", set, loss);
   std::vector<Metric> line = result.metrics();
   line.insert(line.begin(), {{"checkpoint", folder}, {"step", step}});
-  line.insert(line.end(), {{"perplexity", std::exp(result.loss)}, {"targets", result.targets}});
-  if (std::isfinite(result.bits_per_byte)) line.push_back({"bits_per_byte", result.bits_per_byte});
+  std::string figures;
+  if (!config.is_dpo()) {
+    line.push_back({"perplexity", std::exp(result.cross_entropy)});
+    figures += fmt::format("perplexity {:.4g} | ", std::exp(result.cross_entropy));
+  }
+  line.push_back({"targets", result.targets});
+  if (std::isfinite(result.bits_per_byte)) {
+    line.push_back({"bits_per_byte", result.bits_per_byte});
+    figures += fmt::format("{:.4f} bits per byte | ", result.bits_per_byte);
+  }
+  log.info("{}: step {} | validation loss {:.6f} | {}{}", folder, step, result.loss, figures,
+           count_of(result.targets, "target"));
+  for (const auto* parts : {&result.by_set, &result.others}) {
+    for (const auto& [name, mean] : *parts) log.info("  {}: {:.6f}", name, mean);
+  }
   return line;
 }
 

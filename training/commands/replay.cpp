@@ -12,8 +12,9 @@
 #include "training/data/run_data.h"
 #include "training/device/device.h"
 #include "training/monitors/reporter.h"
+#include "training/objectives/reference.h"
 #include "training/train.h"
-#include "training/weights/resume_state.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -74,13 +75,13 @@ Config config_to_replay(const ReplayRequest& request, const Checkpoint& last, in
   if (has_own_layout) overrides.insert(overrides.end(), {"parallel=null", "training.micro_batch_size=null"});
   for (const std::string& assignment : request.overrides) {
     const std::string key = assignment.substr(0, assignment.find('='));
-    const bool names_a_place =
-        key == "run.device" || key == "data.train" || key == "data.valid" || key == "model.init_from";
+    const bool names_a_place = key == "run.device" || key == "data.train" || key == "data.valid" ||
+                               key == "model.init_from" || key == "distill.teacher";
     if (!is_about_the_layout(key) && !names_a_place) {
       refuse(
           "command line: '{}' has no place in a replay, which takes the layout, run.device, and the paths in "
           "data.train, "
-          "data.valid and model.init_from",
+          "data.valid, model.init_from and distill.teacher",
           assignment);
     }
     overrides.push_back(assignment);
@@ -141,22 +142,26 @@ void replay(const ReplayRequest& request, World& world, Log& log) {
         refuse("step {} drew from other data, or with another length or seed, than this replay has", step);
     }
   });
+  const std::optional<StoredTeacher> teacher = open_teacher(config, data.tokenizer().get(), ends.last, world, log);
   const Placement placement = start_device(config, world, log);
   RankContext rank(config, *placement.world, *placement.backend);
   Trainer trainer(rank, Trainer::Weights::to_be_loaded);
   log_model_and_layout(rank, trainer.model(), log);
+  if (teacher) teacher->load_into(trainer.objective(), world);
+  const ReferenceRequest reference =
+      reference_to_read(resume, config, {ends.first_step() + 1, ends.last.step() + 1}, false);
   if (!ends.first) {  // as the run itself began
     if (!resume.initial) resume.initial = open_init_source(ends.last, config.model.init_from, world, log);
     resume.resumed.reset();
   }
   resume.load_initial_weights(config, trainer.parameters(), world);
+  complete_reference(reference, resume, rank, trainer.model(), data, log);
   if (ends.first) trainer.load(*ends.first);
 
   log.info("replaying steps {} to {}", ends.first_step() + 1, ends.last.step());
   for (int64_t step = ends.first_step() + 1; step <= ends.last.step(); ++step) {
     world.heartbeat()->enter("replaying", step);
-    if (std::ranges::any_of(config.training.skip_iters, [&](Range skipped) { return skipped.contains(step); }))
-      continue;
+    if (is_skipped(config, step)) continue;
     const StepResult result = trainer.step(data.training_batches(rank.batch_share(data.shape_of(step)), step), step);
     if (step % config.monitoring.log_interval == 0) log.info("step {} | loss {:.4f}", step, result.loss);
   }

@@ -11,11 +11,12 @@
 #include "training/data/run_data.h"
 #include "training/device/device.h"
 #include "training/monitors/reporter.h"
+#include "training/objectives/reference.h"
 #include "training/plan/admission.h"
 #include "training/plan/dry_run.h"
 #include "training/train.h"
 #include "training/weights/loading.h"
-#include "training/weights/resume_state.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -67,6 +68,7 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
       refuse("--tolerance has no effect with run.bitwise, where every bit must agree");
   });
   RunData data(config, resume.tokenizer, world, log);
+  const std::optional<StoredTeacher> teacher = open_teacher(config, data.tokenizer().get(), std::nullopt, world, log);
   const Placement placement = start_device(config, world, log);
   require_room_for_the_reference(config, placement);
 
@@ -80,6 +82,9 @@ void verify(Config config, int64_t steps, double tolerance, World& world, Log& l
     load_weights(*resume.initial->weights_for(config.model, config.run.seed), layout.parameters(), world);
   if (resume.initial && reference)
     load_weights(*resume.initial->weights_for(config.model, config.run.seed), reference->parameters(), *alone);
+  if (teacher) teacher->load_into(layout.objective(), world);
+  if (teacher && reference) teacher->load_into(reference->objective(), *alone);
+  complete_reference({.steps = {1, steps + 1}}, resume, rank, layout.model(), data, log);  // DPO's, for both
 
   std::vector<std::vector<Difference>> differences;
   const bool replays_routing = config.model.moe && !config.run.bitwise;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "lockstep/data.h"
 #include "model/partition.h"
 #include "training/config/schema.h"
 
@@ -60,6 +61,32 @@ MaskOptions mask_options(const Config& config) {
   const DataConfig& data = config.data;
   return {static_cast<int32_t>(data.eod_token), data.reset_position_ids, data.reset_attention_mask, data.eod_mask_loss,
           data.has_examples};
+}
+
+int64_t sequences_per_sample(const Config& config) {
+  if (config.is_dpo()) return 2;
+  const std::vector<DatasetEntry>& train = config.data.train;
+  return !train.empty() && train.front().custom ? train.front().custom->sequences_per_sample : 1;
+}
+
+Config config_of_teacher(const Config& config) {
+  Config teacher = config;
+  teacher.model = {config.distill.model, config.distill.teacher};
+  // The two heads' shards of the vocabulary must be the same.
+  teacher.model.make_vocab_size_divisible_by = config.model.make_vocab_size_divisible_by;
+  teacher.training.objective = ObjectiveKind::cross_entropy;
+  teacher.training.recompute = Recompute::none;
+  teacher.run.gelu_epilogue = false;
+  teacher.optimizer.type = OptimizerType::adamw;
+  teacher.optimizer.groups.clear();
+  teacher.parallel.stage_layers.clear();
+  if (teacher.parallel.zero_stage < 3) teacher.parallel.zero_stage = 0;  // the lower stages shard only what trains
+  if (!teacher.model.moe) teacher.parallel.expert = 1;
+  return teacher;
+}
+
+bool is_skipped(const Config& config, int64_t step) {
+  return std::ranges::any_of(config.training.skip_iters, [&](Range steps) { return steps.contains(step); });
 }
 
 bool is_evaluation_due(const Config& config, int64_t step) {

@@ -83,10 +83,15 @@ struct DataConfig {
   bool has_validation() const { return !valid.empty() || !split.empty(); }
 };
 
+/// `custom` stands for a loss that the library's caller gives, as it does in `DpoLoss`.
+enum class ObjectiveKind : std::uint8_t { cross_entropy, dpo, distill, custom };
+struct CustomLoss;
+
 struct TrainingConfig {
   int64_t train_iters = 0;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
+  ObjectiveKind objective = ObjectiveKind::cross_entropy;
   double logit_z_loss = 0;
   int64_t eval_interval = 1000;
   int64_t eval_iters = 100;
@@ -101,8 +106,24 @@ struct TrainingConfig {
   double train_epochs = 0;
   int64_t train_samples = 0;
   int64_t train_tokens = 0;
+  std::shared_ptr<const CustomLoss> custom_loss = {};  ///< not a key
 
   bool counts_steps() const { return train_epochs == 0 && train_samples == 0 && train_tokens == 0; }
+};
+
+enum class DpoLoss : std::uint8_t { sigmoid, hinge, ipo, robust, custom };
+
+struct DpoConfig {
+  double beta = 0.1;
+  DpoLoss loss_type = DpoLoss::sigmoid;
+  double label_smoothing = 0;
+};
+
+struct DistillConfig {
+  std::string teacher;
+  double temperature = 1;
+  double ratio = 0.5;
+  ModelSpec model;  ///< the teacher's; not keys, but set when it is opened
 };
 
 enum class OptimizerType : std::uint8_t { adamw, muon };
@@ -187,6 +208,8 @@ struct Config {
   Fp8Recipe fp8;
   DataConfig data;
   TrainingConfig training;
+  DpoConfig dpo;
+  DistillConfig distill;
   OptimizerConfig optimizer;
   ParallelConfig parallel;
   CheckpointConfig checkpoint;
@@ -196,6 +219,13 @@ struct Config {
   std::string source;  ///< the config file's name
   /// For each key that was given, where: "FILE:LINE", or "command line" for an override.
   std::map<std::string, std::string, std::less<>> origins;
+
+  bool is_dpo() const { return training.objective == ObjectiveKind::dpo; }
+  bool has_a_custom_loss() const {
+    return training.objective == ObjectiveKind::custom || (is_dpo() && dpo.loss_type == DpoLoss::custom);
+  }
+  /// Whether the run distils, and its teacher has been opened.
+  bool has_teacher() const { return training.objective == ObjectiveKind::distill && distill.model.num_layers > 0; }
 
   bool is_given(std::string_view key) const;
   /// Throws an InputError: where the key was given, the key, and then `problem`.
@@ -210,6 +240,13 @@ Precision automatic_precision(const Config& config, bool has_bf16);
 DType working_dtype(const Config& config);
 std::string_view precision_name(const Config& config);
 MaskOptions mask_options(const Config& config);
+/// 2 for a preference pair, and otherwise 1 unless the library's caller says so.
+int64_t sequences_per_sample(const Config& config);
+inline int64_t sequences_per_microbatch(const Config& config) {
+  return config.training.micro_batch_size * sequences_per_sample(config);
+}
+/// The config under which the teacher runs: its own model, with the run's data, precision and layout.
+Config config_of_teacher(const Config& config);
 
 /// The grid of tensor, context, data and pipeline ranks, as seen from one place in the world.
 Grid make_grid(const Config& config, Axis place);
@@ -220,6 +257,8 @@ std::vector<int64_t> layers_by_stage(const Config& config);
 /// How many layers use activation checkpointing (recompute) in a pipeline stage that has `layers` layers.
 int64_t recomputed_layers(const Config& config, int64_t layers);
 bool is_evaluation_due(const Config& config, int64_t step);
+/// Whether the step is in `training.skip_iters`.
+bool is_skipped(const Config& config, int64_t step);
 
 /// The run's Philox key for one purpose, such as the order of the data.
 RandomKey random_key(const Config& config, std::string_view purpose);

@@ -12,7 +12,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kDefaultMicrobatchTokens = 8192;
 constexpr int64_t kMostMicrobatchTokens = std::numeric_limits<int32_t>::max();
 
 /// Names the heads that cannot be divided among `ranks` ranks, for a message. Empty if all divide.
@@ -124,6 +123,12 @@ int64_t gcd_of_replica_batches(const Config& config, int64_t replicas) {
   return batch_gcd / replicas;
 }
 
+/// A CPU has its full speed with far fewer tokens than a GPU, and then needs less memory. The other objectives keep the
+/// larger default there, because another microbatch size would change the rounding of runs that resume.
+int64_t default_microbatch_tokens(const Config& config) {
+  return config.is_dpo() && config.run.device == Device::cpu ? 2048 : 8192;
+}
+
 void resolve_microbatch(Config& config, int64_t replicas) {
   const ParallelConfig& parallel = config.parallel;
   const int64_t global = config.training.global_batch_size;
@@ -135,10 +140,12 @@ void resolve_microbatch(Config& config, int64_t replicas) {
   // The smallest microbatch size whose tokens divide among the context- and sequence-parallel ranks.
   const int64_t smallest = token_shards / std::gcd(token_shards, length_gcd);
 
+  const int64_t sample_tokens = length * sequences_per_sample(config);
   int64_t& micro = config.training.micro_batch_size;
   if (!config.is_given("training.micro_batch_size")) {
     const int64_t wanted_count = parallel.pipeline == 1 ? 1 : 2 * parallel.pipeline;
-    micro = std::max(std::min(global / replicas / wanted_count, kDefaultMicrobatchTokens * parallel.context / length),
+    micro = std::max(std::min(global / replicas / wanted_count,
+                              default_microbatch_tokens(config) * parallel.context / sample_tokens),
                      smallest);
     while (micro > 1 && (batch_gcd % micro != 0 || micro % smallest != 0)) --micro;
   }
@@ -161,7 +168,7 @@ void resolve_microbatch(Config& config, int64_t replicas) {
                               config.training.length_ramp ? "every length of training.seq_length_warmup"
                                                           : fmt::format("data.seq_length ({})", length)));
   }
-  if (micro * length > kMostMicrobatchTokens) {
+  if (micro > kMostMicrobatchTokens / sample_tokens) {
     config.reject("training.micro_batch_size",
                   fmt::format("is {}, but a microbatch is limited to {} tokens", micro, kMostMicrobatchTokens));
   }
@@ -175,6 +182,12 @@ void resolve_layout(Config& config, int ranks) {
   check_gelu_epilogue(config);
   check_stages(config);
   resolve_microbatch(config, ranks / (config.parallel.tensor * config.parallel.pipeline * config.parallel.context));
+  if (!config.has_teacher()) return;
+  with_context("for the teacher " + config.distill.teacher, [&] {
+    const Config teacher = config_of_teacher(config);
+    check_grid(teacher, ranks);
+    check_expert_ranks(teacher, ranks / config.parallel.pipeline);
+  });
 }
 
 }  // namespace lockstep

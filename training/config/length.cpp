@@ -48,7 +48,7 @@ int64_t last_step_of(const Config& config, RunPosition at) {
           : rounded_up(training.train_epochs * static_cast<double>(at.samples_per_epoch)) - at.samples_of_this_data;
   while (at.steps <= kMostSteps) {
     const Stretch next(config, at);
-    const int64_t size = next.samples * (counts_tokens ? next.length : 1);
+    const int64_t size = next.samples * (counts_tokens ? next.length * sequences_per_sample(config) : 1);
     if (left <= 0) return std::max<int64_t>(at.steps + left / size, 1);
     const int64_t steps = std::min((left - 1) / size + 1, next.steps);
     left = steps == next.steps && steps <= left / size ? left - steps * size : 0;
@@ -132,7 +132,8 @@ RunTotals totals_of(const Config& config) {
     const int64_t steps = std::min(next.steps, config.training.train_iters - at.steps);
     at.steps += steps;
     at.samples += steps * next.samples;
-    tokens += static_cast<double>(steps) * static_cast<double>(next.samples * next.length);
+    tokens +=
+        static_cast<double>(steps) * static_cast<double>(next.samples * next.length * sequences_per_sample(config));
   }
   return {at.samples, tokens};
 }

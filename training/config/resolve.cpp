@@ -198,6 +198,13 @@ void check_blend(const Config& config, std::string_view key, const std::vector<D
   }
 }
 
+void check_custom_loss(const Config& config) {
+  if (!config.has_a_custom_loss() || config.training.custom_loss) return;
+  config.reject(config.is_dpo() ? "dpo.loss_type" : "training.objective",
+                "is custom, which stands for the loss of a program that uses Lockstep as a library; only that program "
+                "can compute it");
+}
+
 void resolve_precision(Config& config) {
   const auto is_for_fp8 = [](const auto& entry) { return entry.first.starts_with("fp8."); };
   if (config.run.precision == Precision::automatic && std::ranges::any_of(config.origins, is_for_fp8))
@@ -245,6 +252,7 @@ void resolve_all_but_the_layout(Config& config, Purpose purpose) {
   apply_family(config);
   resolve_precision(config);
   check_applicable(config);
+  if (purpose != Purpose::plan) check_custom_loss(config);
   if (!config.data.valid.empty() && !config.data.split.empty()) {
     config.reject("data.split", "and data.valid both name the validation data; remove one, or pass data.split=null");
   }

@@ -59,6 +59,12 @@ void check_expert_ranks(const Config& config, int64_t ranks) {
   const int64_t size = config.parallel.expert;
   const int64_t experts = config.model.moe.num_experts;
   if (size == 1) return;
+  const bool may_be_for_the_teacher =
+      config.training.objective == ObjectiveKind::distill && (!config.has_teacher() || config.distill.model.moe);
+  if (experts == 0 && may_be_for_the_teacher && ranks % size == 0) return;
+  if (experts == 0 && may_be_for_the_teacher)
+    config.reject("parallel.expert",
+                  fmt::format("is {}, which must divide a pipeline stage's {}", size, count_of(ranks, "rank")));
   if (experts == 0)
     config.reject("parallel.expert", "applies only with model.num_experts; remove it, or pass parallel.expert=null");
   if (experts % size == 0 && ranks % size == 0) return;

@@ -100,7 +100,7 @@ std::vector<Key> fp8_keys(Fp8Recipe& fp8, const RunConfig& run, const ParallelCo
   };
 }
 
-std::vector<Key> data_keys(DataConfig& data) {
+std::vector<Key> data_keys(DataConfig& data, const Applicability& without_dpo) {
   return {
       with(kOutsideStep | kHostPath, {"data.train", datasets(data.train),
                                       "A dataset's prefix; or a file, a folder or a pattern of text, JSON, Parquet or "
@@ -128,23 +128,25 @@ std::vector<Key> data_keys(DataConfig& data) {
       with(kOutsideStep | kInherited, {"data.add_tokens", names(data.add_tokens, "[<tool>, </tool>]"),
                                        "Special tokens to add to the tokenizer. The model gets rows for them."}),
       with(kOutsideStep, {"data.overlong", choice(data.overlong, {"drop", "truncate", "error"}),
-                          "What becomes of an instruction example that is longer than a sample."}),
-      {"data.seq_length", integer(data.seq_length, 1, kLongestSequence), "Tokens in a sample.", kRequired},
+                          "What becomes of an instruction example or a preference pair that is longer than a sample."}),
+      {"data.seq_length", integer(data.seq_length, 1, kLongestSequence),
+       "Tokens in a sample; under DPO, in the prompt with either completion.", kRequired},
       with(kOutsideStep,
            {"data.eod_token", integer(data.eod_token, 0, kLargestId),
             "The id that ends a document, for the three switches below. There is a warning if the data disagrees.",
             "that of each dataset's tokenizer"}),
-      with(kOutsideStep,
-           {"data.reset_position_ids", flag(data.reset_position_ids), "Positions restart at 0 with each document."}),
-      with(kOutsideStep,
-           {"data.reset_attention_mask", flag(data.reset_attention_mask), "A token sees only its own document."}),
-      with(kOutsideStep,
-           {"data.eod_mask_loss", flag(data.eod_mask_loss), "No loss where the input is the end-of-document token."}),
+      with(kOutsideStep, {"data.reset_position_ids", flag(data.reset_position_ids),
+                          "Positions restart at 0 with each document.", "", without_dpo}),
+      with(kOutsideStep, {"data.reset_attention_mask", flag(data.reset_attention_mask),
+                          "A token sees only its own document.", "", without_dpo}),
+      with(kOutsideStep, {"data.eod_mask_loss", flag(data.eod_mask_loss),
+                          "No loss where the input is the end-of-document token.", "", without_dpo}),
   };
 }
 
-std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data) {
-  const Applicability validates{data.has_validation(), "with data.valid or data.split"};
+std::vector<Key> training_keys(Config& config, const Applicability& without_dpo) {
+  TrainingConfig& training = config.training;
+  const Applicability validates{config.data.has_validation(), "with data.valid or data.split"};
   return {
       {"training.train_iters",
        integer(training.train_iters, 1, kLargestId),
@@ -156,15 +158,21 @@ std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data)
       with(kOutsideStep,
            {"training.train_samples", integer(training.train_samples, 1), "Samples, rounded up in the same way."}),
       with(kOutsideStep, {"training.train_tokens", integer(training.train_tokens, 1),
-                          "Tokens, with any padding, rounded up in the same way."}),
+                          "Tokens, with any padding, rounded up in the same way.", "", without_dpo}),
       {"training.global_batch_size", integer(training.global_batch_size, 1, 1 << 24),
-       "Samples in a step, over all ranks.", kRequired},
+       "Samples in a step, over all ranks. Under DPO a sample is a pair.", kRequired},
       {"training.micro_batch_size", integer(training.micro_batch_size, 1, 1 << 24),
        "Samples that a rank works on at a time. It changes speed and memory, never the training.",
-       "the largest of up to 8192 tokens that leaves a pipeline two microbatches a stage"},
-      {"training.logit_z_loss", number(training.logit_z_loss, {.high = 1, .includes_high = true}),
+       "the largest of up to 8192 tokens (DPO on a CPU: 2048) that leaves a pipeline two microbatches a stage"},
+      {"training.objective", choice(training.objective, {"cross_entropy", "dpo", "distill", "custom"}),
+       "The loss: next-token prediction, direct preference optimisation, or distillation from a teacher. The library "
+       "sets `custom` for a loss of its caller's."},
+      {"training.logit_z_loss",
+       number(training.logit_z_loss, {.high = 1, .includes_high = true}),
        "The weight of the logits' z-loss, the mean of logsumexp(logits)², which keeps them from drifting. 1e-4 is "
-       "usual."},
+       "usual.",
+       "",
+       {training.objective == ObjectiveKind::cross_entropy, "with training.objective cross_entropy"}},
       with(kOutsideStep, {"training.eval_interval", integer(training.eval_interval, 1),
                           "Steps between evaluations; one also follows the last step.",
                           "1000, or with train_epochs at most an epoch", validates}),
@@ -177,14 +185,18 @@ std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data)
       with(kOutsideStep, {"training.skip_iters", steps(training.skip_iters),
                           "Steps that use up their batch without training on it."}),
       with(kOutsideStep,
-           {"training.divergence_patience", integer(training.divergence_patience, 2, kLargestId),
-            "A loss that stays far too high for this many steps, without healing, ends the run as failed."}),
+           {"training.divergence_patience",
+            integer(training.divergence_patience, 2, kLargestId),
+            "A loss that stays far too high for this many steps, without healing, ends the run as failed.",
+            "",
+            {!config.has_a_custom_loss(), "with a built-in loss"}}),
       with(kOutsideStep,
            {"training.rampup_batch_size", ramp(training.batch_ramp, "[32, 32, 1e6]"),
             "[start, increment, samples]: the batch grows to `global_batch_size` over that many samples."}),
       with(kOutsideStep,
            {"training.seq_length_warmup", ramp(training.length_ramp, "[256, 128, 1000]"),
-            "[start, increment, steps]: samples are cut short, and grow to `data.seq_length` over that many steps."}),
+            "[start, increment, steps]: samples are cut short, and grow to `data.seq_length` over that many steps.", "",
+            without_dpo}),
       {"training.recompute", choice(training.recompute, {"none", "selective", "full"}),
        "What layers drop and make again: the outputs of norms and the activation, or all but their input."},
       {"training.recompute_num_layers",
@@ -192,6 +204,32 @@ std::vector<Key> training_keys(TrainingConfig& training, const DataConfig& data)
        "Only the first so many layers of each stage recompute.",
        "all",
        {training.recompute != Recompute::none, "with training.recompute"}},
+  };
+}
+
+std::vector<Key> objective_keys(Config& config) {
+  DpoConfig& dpo = config.dpo;
+  DistillConfig& distill = config.distill;
+  const Applicability is_dpo{config.is_dpo(), "with training.objective dpo"};
+  const Applicability distils{config.training.objective == ObjectiveKind::distill, "with training.objective distill"};
+  return {
+      {"dpo.beta", number(dpo.beta, {.low = 1e-6, .high = 1e6, .includes_high = true}),
+       "A completion's reward is this times its log-probability less the reference's. A higher value keeps the model "
+       "closer to the reference.",
+       "", is_dpo},
+      {"dpo.loss_type", choice(dpo.loss_type, {"sigmoid", "hinge", "ipo", "robust", "custom"}),
+       "TRL's loss of that name. The library sets `custom` for a loss of its caller's.", "", is_dpo},
+      {"dpo.label_smoothing",
+       number(dpo.label_smoothing, {.high = 0.5}),
+       "The share of the pairs that are taken to be labelled wrongly.",
+       "",
+       {is_dpo.holds && dpo.loss_type == DpoLoss::robust, "with dpo.loss_type robust"}},
+      {"distill.teacher", path(distill.teacher),
+       "A Hugging Face folder or hub id, a run or a checkpoint, with the student's vocabulary.", kRequired, distils},
+      {"distill.temperature", number(distill.temperature, {.low = 1e-3, .high = 1e3, .includes_high = true}),
+       "Divides both models' logits in the KL divergence, which is not multiplied by its square.", "", distils},
+      {"distill.ratio", number(distill.ratio, {.high = 1, .includes_high = true}),
+       "The loss is (1 − ratio) × cross entropy + ratio × KL(teacher ‖ student).", "", distils},
   };
 }
 
@@ -398,10 +436,11 @@ std::vector<Key> sample_keys(SampleConfig& sample) {
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
+  const Applicability without_dpo{!config.is_dpo(), "with an objective other than dpo"};
   std::vector<Key> keys;
   for (const std::vector<Key>& section :
        {run_keys(config), model_keys(config.model), fp8_keys(config.fp8, config.run, config.parallel),
-        data_keys(config.data), training_keys(config.training, config.data),
+        data_keys(config.data, without_dpo), training_keys(config, without_dpo), objective_keys(config),
         optimizer_keys(config.optimizer, config.run), parallel_keys(config.parallel),
         all_with(kOutsideStep, checkpoint_keys(config.checkpoint)), monitoring_keys(config.monitoring),
         monitor_keys(config.monitoring), all_with(kOutsideStep, sample_keys(config.sample))}) {

@@ -121,10 +121,16 @@ void check_update_rules(const Config& config) {
     config.reject("optimizer.type", "is muon, but no matrix of a layer trains, so AdamW would do all; remove the key");
 }
 
-void refuse_another_optimizer(const Config& config, const Config& stored) {
+void refuse_another_method(const Config& config, const Config& stored) {
   const std::string remedy = fmt::format(
       "Put it back, or start a new run from these weights: choose another run.dir, and {}set model.init_from={}",
       config.run.branch_from.empty() ? "" : "instead of run.branch_from ", stored.source);
+  if (config.is_dpo() != stored.is_dpo()) {
+    config.reject(
+        "training.objective",
+        fmt::format("is {}dpo, unlike that of the checkpoint {}, and DPO's reference is a run's first model.\n{}",
+                    config.is_dpo() ? "" : "not ", stored.source, remedy));
+  }
   if (config.optimizer.type != stored.optimizer.type) {
     const auto name = [](const Config& of) { return of.optimizer.type == OptimizerType::muon ? "muon" : "adamw"; };
     config.reject("optimizer.type", fmt::format("is {}, but the checkpoint {} has the state of {}.\n{}", name(config),

@@ -23,7 +23,8 @@ ElementsByMethod count_by_method(const Config& config, const Inventory& model);
 /// Refuses groups, or an optimizer, that would have nothing to do.
 void check_update_rules(const Config& config);
 
-/// Refuses to go on from the optimizer's state of `stored`, a checkpoint's config, if `config` would keep another.
-void refuse_another_optimizer(const Config& config, const Config& stored);
+/// Refuses to go on from a checkpoint with the config `stored`, if `config` would keep another optimizer's state, or
+/// would begin or end DPO.
+void refuse_another_method(const Config& config, const Config& stored);
 
 }  // namespace lockstep

@@ -23,6 +23,7 @@ enum class Cause : std::uint8_t {
   sigusr2,
   sigxcpu,
   time_limit,
+  callback,
   exit_interval,
   train_iters,
   early_stopping,

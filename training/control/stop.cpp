@@ -26,6 +26,11 @@ bool has_kill_switch(const RunConfig& run) {
 
 bool StopControl::poll() { return agree(false); }
 
+void StopControl::request(const std::string& reason) {
+  if (cause_ == Cause::none || cause_ > Cause::callback) cause_ = Cause::callback;
+  requested_for_ = reason;
+}
+
 bool StopControl::agree(bool at_exit_interval) {
   // Ranks other than 0 look for the kill switch at most once a second: thousands of ranks looking at every step would
   // burden a shared file system.
@@ -68,6 +73,8 @@ std::string StopControl::reason() const {
       return "received the signal " + name_of(cause_);
     case Cause::time_limit:
       return fmt::format("reached the time limit, run.exit_duration_in_mins = {}", run_.exit_duration_in_mins);
+    case Cause::callback:
+      return requested_for_;
     case Cause::exit_interval:
       return fmt::format("reached a multiple of run.exit_interval = {}", run_.exit_interval);
     default:

@@ -34,6 +34,8 @@ class StopControl {
   /// Call it after each step. The time limit can stop the job only after the first call, or a job that starts slowly
   /// would be resumed for ever without training.
   void note_progress() { has_stepped_ = true; }
+  /// Stops the job for a callback. Every rank must call it, with the same reason.
+  void request(const std::string& reason);
 
   Cause cause() const { return cause_; }
   std::string reason() const;
@@ -48,6 +50,7 @@ class StopControl {
   std::optional<Stopwatch> since_look_;
   bool has_stepped_ = false;
   Cause cause_ = Cause::none;
+  std::string requested_for_;
 };
 
 }  // namespace lockstep

@@ -55,22 +55,29 @@ std::string sample_text(const Batch& sample, const Tokenizer* tokenizer) {
 
 }  // namespace
 
-std::string describe_batch(RunData& data, int64_t step, int64_t sliding_window, bool as_json) {
+std::string describe_batch(RunData& data, const Config& config, int64_t step, bool as_json) {
   const BatchShape shape = data.shape_of(step);
-  const std::vector<Batch> batches = data.training_batches({{0, shape.samples}, 1, shape.seq_length}, step);
+  const int64_t count = sequences_per_sample(config);
+  const std::vector<Batch> batches = data.training_batches({{0, shape.samples}, 1, shape.seq_length, count}, step);
   const auto origins = data.samples_of(step);
   const Tokenizer* tokenizer = data.tokenizer().get();
 
   nlohmann::ordered_json json = {{"step", step}};
   std::string text = fmt::format("step {}: {} of {}. The loss is on predicting what is ⟦in brackets⟧.\n", step,
-                                 count_of(shape.samples, "sample"), count_of(shape.seq_length, "token"));
-  for (size_t place = 0; place < batches.size(); ++place) {
-    Batch sample = batches[place];
-    sample.first_visible = first_visible_in_window(sample, sliding_window);
+                                 count_of(shape.samples, config.is_dpo() ? "pair" : "sample"),
+                                 (config.is_dpo() ? "at most " : "") + count_of(shape.seq_length, "token"));
+  for (int64_t sequence = 0; sequence < std::ssize(batches) * count; ++sequence) {
+    const int64_t place = sequence / count;
+    const int64_t own = sequence % count;
+    const Batch& batch = batches[place];
+    Batch sample = part_of_batch(batch, {own, own + 1}, config.is_dpo() ? batch.length_of(own) : batch.seq_length);
+    sample.first_visible = first_visible_in_window(sample, config.model.sliding_window);
+    const char* side = own == 0 ? "chosen" : "rejected";
     const auto& [dataset, number] = origins[place];
     if (!as_json) {
-      text += fmt::format("\n{}: sample {} of {}, {}\n{}", place, number, dataset,
-                          count_of(count_targets(sample), "target"), sample_text(sample, tokenizer));
+      text += fmt::format("\n{}: sample {} of {}, {}{}\n{}", place, number, dataset,
+                          config.is_dpo() ? fmt::format("{}, ", side) : "", count_of(count_targets(sample), "target"),
+                          sample_text(sample, tokenizer));
       continue;
     }
     json["samples"].push_back({{"dataset", dataset},
@@ -80,6 +87,7 @@ std::string describe_batch(RunData& data, int64_t step, int64_t sliding_window, 
                                {"labels", sample.labels},
                                {"positions", sample.positions},
                                {"first_visible", sample.first_visible}});
+    if (config.is_dpo()) json["samples"].back()["side"] = side;
   }
   return as_json ? dump_json(json) + "\n" : printable(text);
 }

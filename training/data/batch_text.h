@@ -8,6 +8,6 @@ namespace lockstep {
 /// Collective over the world. Describes one step's global batch: each sample's segments as text,
 /// with the loss targets marked. With `as_json` it is one line that also has every token, label, position and first
 /// visible token.
-std::string describe_batch(RunData& data, int64_t step, int64_t sliding_window, bool as_json);
+std::string describe_batch(RunData& data, const Config& config, int64_t step, bool as_json);
 
 }  // namespace lockstep

@@ -5,9 +5,12 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/io/checksum.h"
+#include "core/system/file.h"
 #include "core/text.h"
 #include "data/dataset/open_corpus.h"
 #include "data/tokenizer/rewrite.h"
+#include "lockstep/data.h"
 #include "training/data/earlier_readings.h"
 
 namespace lockstep {
@@ -87,7 +90,8 @@ class DatasetOpener {
                                 .text_key = data.text_key,
                                 .skip_bad_records = data.skip_bad_records,
                                 .columns = data.columns,
-                                .roles = data.roles};
+                                .roles = data.roles,
+                                .pairs = config_.is_dpo() ? Pairs::all : Pairs::none};
     if (config_.checkpoint.accept_new_data) return {open_corpus(entry.path, format, tokenizer_for_text())};
     return open_as_the_run_did(entry.path, format, tokenizer_for_text(), history_, log_);
   }
@@ -98,13 +102,50 @@ class DatasetOpener {
     sets.resize(entries.size());
     for (size_t i = 0; i < entries.size(); ++i) {
       const DatasetEntry& entry = entries[i];
+      if (entry.custom || (entry.path.starts_with(kCustomDataPrefix) && is_missing(entry.path))) {
+        sets[i] = custom_dataset(key, entry);
+        continue;
+      }
       if (on_behalf_of(config_, key, [&] { return is_prepared(entry.path); }) != prepared) continue;
       const auto [corpus, reading] = on_behalf_of(config_, key, [&] { return open_entry(entry, prepared); });
       const DatasetId id{.name = entry.path, .tokens = {0, corpus->tokens()}, .reading = reading};
       sets[i] = {label_of(entry, entries), corpus, id, entry.weight.value_or(-1)};
+      check_kind(key, *corpus);
       if (corpus->tokenizer()) agree_on_tokenizer(key, *corpus);
-      config_.data.has_examples = data.has_examples || corpus->has_responses();
+      config_.data.has_examples = data.has_examples || corpus->kind() == DocumentKind::example;
     }
+  }
+
+  Dataset custom_dataset(std::string_view key, const DatasetEntry& entry) const {
+    if (!entry.custom)
+      config_.reject(key, fmt::format("is {}, which a program gave through the library; only that program can read it",
+                                      entry.path));
+    if (const int64_t needed = sequences_per_sample(config_); entry.custom->sequences_per_sample != needed) {
+      config_.reject(key, fmt::format("is {}, whose sequences_per_sample is {}, but a sample of this run has {}",
+                                      entry.path, entry.custom->sequences_per_sample, needed));
+    }
+    return {
+        entry.name, nullptr, {.name = entry.path, .fingerprint = Checksum::of(fmt::format("{} {}", key, entry.path))}};
+  }
+
+  void check_kind(std::string_view key, const Corpus& corpus) const {
+    const bool has_pairs = corpus.kind() == DocumentKind::pair;
+    if (has_pairs && !config_.is_dpo())
+      config_.reject(
+          key, fmt::format("has {}, which holds preference pairs; they need training.objective=dpo", corpus.name()));
+    if (!has_pairs && config_.is_dpo()) {
+      config_.reject(
+          key,
+          fmt::format("has {}, which holds {}, but training.objective=dpo needs preference pairs: records with "
+                      "'chosen' and 'rejected'",
+                      corpus.name(),
+                      corpus.has_responses()
+                          ? "instruction examples (`prepare --pairs` reads a record as a pair, whatever else it has)"
+                          : "plain text"));
+    }
+    if (!has_pairs && sequences_per_sample(config_) > 1)
+      config_.reject(key, fmt::format("has {}, whose samples are single sequences, unlike those of the custom data",
+                                      corpus.name()));
   }
 
   void agree_on_tokenizer(std::string_view key, const Corpus& corpus) {
@@ -157,8 +198,8 @@ class DatasetOpener {
                                       {"data.roles", !data.roles.empty()}}) {
       if (is_set && !reads_records) config_.reject(key, "applies only to a JSONL, JSON, Parquet or Arrow file");
     }
-    if (data.overlong != Overlong::drop && !data.has_examples)
-      config_.reject("data.overlong", "applies only to instruction examples");
+    if (data.overlong != Overlong::drop && std::ranges::none_of(sets_.corpora(), &Corpus::has_responses))
+      config_.reject("data.overlong", "applies only to instruction examples and preference pairs");
     if (data.has_examples && config_.training.length_ramp)
       config_.reject("training.seq_length_warmup", "would cut the examples of instructions apart; remove it");
   }

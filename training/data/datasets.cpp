@@ -9,52 +9,69 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/example_sampler.h"
+#include "data/pair_sampler.h"
 #include "training/data/dataset_opener.h"
 #include "training/data/identity.h"
 #include "training/data/remark_text.h"
+#include "training/library/custom_samples.h"
 
 namespace lockstep {
 namespace {
 
-std::unique_ptr<SampleSource> pack_examples(Dataset& set, const Config& config, std::string_view key, bool trains,
-                                            RandomKey order, Log& log) {
+std::unique_ptr<SampleSource> choose_examples(Dataset& set, const Config& config, std::string_view key, RandomKey order,
+                                              Log& log) {
   const int64_t length = config.data.seq_length;
-  const std::string_view use = trains ? "training" : "validation";
-  const ExampleSampler::Selection selection{set.id.held_out, !trains, config.data.overlong == Overlong::truncate};
-  auto examples = std::make_unique<ExampleSampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length,
-                                                   config.model.vocab_size, order, selection);
+  const int64_t vocabulary = config.model.vocab_size;
+  const std::string_view use = set.validates ? "validation" : "training";
+  const bool has_pairs = set.corpus->kind() == DocumentKind::pair;
+  const char* noun = noun_for(set.corpus->kind());
+  const CorpusPart part{set.corpus.get(), set.id.tokens};
+  const ExampleSource::Selection selection{set.id.held_out, set.validates, config.data.overlong == Overlong::truncate};
+  std::unique_ptr<ExampleSource> examples;
+  if (has_pairs) {
+    examples = std::make_unique<PairSampler>(part, length, vocabulary, order, selection);
+  } else {
+    examples = std::make_unique<ExampleSampler>(part, length, vocabulary, order, selection);
+  }
   const auto [too_long, truncated, first, longest] = examples->too_long();
   set.id.truncated = truncated;
   const std::string which = fmt::format("the first is number {}, and the longest needs {}", first + 1, longest);
   if (too_long > 0 && config.data.overlong == Overlong::error)
     config.reject("data.overlong", fmt::format("is error, and {} has {} longer than data.seq_length {}: {}",
-                                               set.id.name, count_of(too_long, "example"), length, which));
+                                               set.id.name, count_of(too_long, noun), length, which));
   if (examples->examples() == 0) {
-    config.reject(key, fmt::format("gives no example of {} for {}{}", set.id.name, use,
+    config.reject(key, fmt::format("gives no {} of {} for {}{}", noun, set.id.name, use,
                                    too_long > 0 ? fmt::format(" that fits data.seq_length {}; the longest needs {}",
                                                               length, longest)
                                                 : ""));
   }
   if (truncated > 0)
-    log.info("{} cuts {} of {} short, at data.seq_length {}", use, count_of(truncated, "example"), set.id.name, length);
+    log.info("{} cuts {} of {} short, at data.seq_length {}", use, count_of(truncated, noun), set.id.name, length);
   if (too_long > truncated) {
+    const std::string detail = !selection.truncates ? ": " + which + ". data.overlong=truncate keeps their starts"
+                               : has_pairs          ? " before the two sides differ"
+                                                    : " before the first response";
     log.warn_once(fmt::format("{} leaves out {} of {} for being longer than data.seq_length {}{}", use,
-                              count_of(too_long - truncated, "example"), set.id.name, length,
-                              selection.truncates ? " before the first response"
-                                                  : ": " + which + ". data.overlong=truncate keeps their starts"));
+                              count_of(too_long - truncated, noun), set.id.name, length, detail));
   }
   return examples;
 }
 
 void make_samples(Dataset& set, const Config& config, bool trains, Log& log) {
   const int64_t length = config.data.seq_length;
+  set.validates = !trains;
+  if (!set.corpus) {
+    const DatasetEntry& entry = (trains ? config.data.train : config.data.valid).front();
+    set.samples = std::make_unique<CustomSamples>(entry.custom, length, config.model.vocab_size);
+    return;
+  }
   const bool is_split = !config.data.split.empty() && (!trains || set.corpus->tokens() > length);
   const std::string_view key = is_split ? "data.split" : trains ? "data.train" : "data.valid";
   const std::string_view use = trains ? "training" : "validation";
   // Validation has a fixed key, so that runs with different seeds are judged on the same samples.
   const RandomKey order = trains ? random_key(config, "data") : RandomKey().fold("validation");
   if (set.corpus->has_responses()) {
-    set.samples = pack_examples(set, config, key, trains, order, log);
+    set.samples = choose_examples(set, config, key, order, log);
   } else if (const bool pads = !trains && config.data.scores_the_tail; set.id.tokens.size() > (pads ? 1 : length)) {
     set.samples =
         std::make_unique<Sampler>(CorpusPart{set.corpus.get(), set.id.tokens}, length, config.model.vocab_size, order,
@@ -142,7 +159,7 @@ std::vector<const Corpus*> Datasets::corpora() const {
   std::vector<const Corpus*> all;
   for (const std::vector<Dataset>* use : {&train, &valid}) {
     for (const Dataset& set : *use) {
-      if (std::ranges::find(all, set.corpus.get()) == all.end()) all.push_back(set.corpus.get());
+      if (set.corpus && std::ranges::find(all, set.corpus.get()) == all.end()) all.push_back(set.corpus.get());
     }
   }
   return all;
@@ -172,7 +189,8 @@ Datasets open_datasets(Config& config, const ModelTokenizer& of_the_model, const
     for (std::vector<Dataset>* use : {&sets.train, &sets.valid}) {
       for (Dataset& set : *use) {
         set.masks = mask_options(config);
-        set.masks.eod_token = static_cast<int32_t>(eod_token_of(*set.corpus, config, sets.tokenizer.get()));
+        if (set.corpus)
+          set.masks.eod_token = static_cast<int32_t>(eod_token_of(*set.corpus, config, sets.tokenizer.get()));
       }
     }
   });

@@ -12,12 +12,19 @@ namespace lockstep {
 
 /// The part of one dataset that a run trains or validates on.
 struct Dataset {
-  std::string label;  ///< for the log and the metrics
-  std::shared_ptr<const Corpus> corpus;
+  std::string label;                     ///< for the log and the metrics
+  std::shared_ptr<const Corpus> corpus;  ///< null for the data of the library's caller
   DatasetId id;
   double weight = 1;  ///< in the blend; if the config gives none, the dataset's number of samples
   std::unique_ptr<SampleSource> samples;
   MaskOptions masks;  ///< the config's mask options, with this dataset's own end-of-document token
+  bool validates = false;
+};
+
+/// One sample of a global batch.
+struct DrawnSample {
+  const Dataset* set;
+  int64_t number;
 };
 
 /// The tokenizer that came with a run's weights.

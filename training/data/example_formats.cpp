@@ -42,8 +42,8 @@ std::vector<ExampleFormat> example_formats(const Datasets& sets) {
   // Each dataset has its own copy of its tokenizer, and a large blend should not parse them all.
   std::map<std::string, std::shared_ptr<const Tokenizer>> by_files;
   for (const Dataset& set : sets.train) {
+    if (!set.corpus || !set.corpus->tokenizer() || !set.corpus->has_responses()) continue;
     const std::shared_ptr<const Tokenizer>& own = set.corpus->tokenizer();
-    if (!own || !set.corpus->has_responses()) continue;
     ExampleFormat format{set.id, by_files.try_emplace(own->files_checksum(), own).first->second, false,
                          own->eod_token()};
     if (const std::optional<int32_t> end = end_of_turn_of(*format.tokenizer); end && examples_have(*set.corpus, *end)) {

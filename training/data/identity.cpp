@@ -25,7 +25,7 @@ using CorpusWork = FunctionRef<void(const Corpus& corpus, FunctionRef<void()> ke
 void read_each_corpus(const Datasets& sets, World& world, Log& log, CorpusWork work) {
   std::vector<const Corpus*> corpora = sets.corpora();
   // Ranks begin with different datasets, and find the others' checksums in the cache.
-  std::ranges::rotate(corpora, corpora.begin() + world.rank() % std::ssize(corpora));
+  if (!corpora.empty()) std::ranges::rotate(corpora, corpora.begin() + world.rank() % std::ssize(corpora));
   Stopwatch since_meeting;
   std::exception_ptr failure;
   try {
@@ -62,6 +62,7 @@ void identify_datasets(Datasets& sets, World& world, Log& log) {
     require_same_everywhere(world, found[corpus].fingerprint + found[corpus].checksum, "the dataset " + corpus->name());
   for (std::vector<Dataset>* use : {&sets.train, &sets.valid}) {
     for (Dataset& set : *use) {
+      if (!set.corpus) continue;
       set.id.fingerprint = found[set.corpus.get()].fingerprint;
       set.id.checksum = found[set.corpus.get()].checksum;
     }

@@ -36,10 +36,12 @@ std::vector<Batch> random_batches(const Config& config, const BatchShare& share,
   const MaskOptions masks = mask_options(config);
   return make_microbatches(share, share.samples.end, masks, [&](int64_t place, Batch& batch) {
     std::vector<int32_t> tokens(share.seq_length + 1);
-    int64_t index = place * std::ssize(tokens);
-    for (int32_t& token : tokens) token = zipf_token(key.draw(index++).v[0], config.model.vocab_size);
-    const std::vector<int64_t> ends = random_document_ends(key.fold(place), share.seq_length, document_length, lengths);
-    append_sample(batch, std::span(tokens).first(share.seq_length), std::span(tokens).subspan(1), masks, ends);
+    for (int64_t i = place * share.sequences_per_sample; i < (place + 1) * share.sequences_per_sample; ++i) {
+      int64_t index = i * std::ssize(tokens);
+      for (int32_t& token : tokens) token = zipf_token(key.draw(index++).v[0], config.model.vocab_size);
+      const std::vector<int64_t> ends = random_document_ends(key.fold(i), share.seq_length, document_length, lengths);
+      append_sample(batch, std::span(tokens).first(share.seq_length), std::span(tokens).subspan(1), masks, ends);
+    }
   });
 }
 

@@ -1,6 +1,7 @@
 #include "training/data/run_data.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -11,17 +12,32 @@
 #include "training/config/length.h"
 #include "training/data/continuity.h"
 #include "training/data/identity.h"
+#include "training/data/padding.h"
 
 namespace lockstep {
+namespace {
+
+/// Such as "12 examples; training uses 11 examples in 3 samples (92.0% full)".
+std::string describe_use(const Dataset& set) {
+  const Corpus& corpus = *set.corpus;
+  const int64_t empty = corpus.documents() <= kEntriesReadAtOnce ? corpus.empty_documents() : 0;
+  const std::string samples = count_of(set.samples->samples_per_epoch(), "sample");
+  const auto* packed = dynamic_cast<const ExampleSampler*>(set.samples.get());
+  const std::string used = corpus.kind() == DocumentKind::pair ? count_of(set.samples->samples_per_epoch(), "pair")
+                           : packed != nullptr
+                               ? fmt::format("{} in {} ({:.1f}% full)", count_of(packed->examples(), "example"),
+                                             samples, 100 * packed->fill())
+                               : fmt::format("{} in {}", count_of(set.id.tokens.size(), "token"), samples);
+  return fmt::format("{}{}; training uses {}", count_of(corpus.documents(), noun_for(corpus.kind())),
+                     empty > 0 ? fmt::format(" (skipping {} empty)", with_commas(empty)) : "", used);
+}
+
+}  // namespace
 
 RunData::RunData(Config& config, const ModelTokenizer& of_the_model, const DataHistory& history, World& world, Log& log)
-    : world_(world),
+    : config_(config),
+      world_(world),
       log_(log),
-      global_batch_size_(config.training.global_batch_size),
-      seq_length_(config.data.seq_length),
-      seed_(config.run.seed),
-      eval_iters_(config.training.eval_iters),
-      length_ramp_(config.training.length_ramp),
       sets_(open_datasets(config, of_the_model, history, world, log)),
       masks_(mask_options(config)) {
   if (sets_.tokenizer)
@@ -47,43 +63,68 @@ RunData::RunData(Config& config, const ModelTokenizer& of_the_model, World& worl
     settle_length(config, {step, history_.samples_before(step + 1), tokens, std::reduce(drawn.begin(), drawn.end()),
                            sets_.samples_per_epoch()});
   });
-  report(config, log);
+  report();
 }
 
 BatchShape RunData::shape_of(int64_t step) const {
-  return {history_.segment_of(step).global_batch_size, length_ramp_.at(step - 1, seq_length_)};
+  return {history_.segment_of(step).global_batch_size,
+          config_.training.length_ramp.at(step - 1, config_.data.seq_length)};
 }
 
 bool RunData::can_draw(int64_t step) const {
   const DataSegment& segment = history_.segment_of(step);
-  return segment.seq_length == seq_length_ && segment.seed == seed_ &&
+  return segment.seq_length == config_.data.seq_length && segment.seed == config_.run.seed &&
          std::ranges::all_of(segment.sources,
                              [&](const DataSource& source) { return find(source.dataset) != nullptr; });
 }
 
-std::vector<Batch> RunData::training_batches(const BatchShare& share, int64_t step, Timeline* timeline) {
+std::vector<DrawnSample> RunData::draws_of(int64_t step) const {
   const DataSegment& segment = history_.segment_of(step);
-  const std::vector<SampleId> samples = segment.samples_of(step);
+  std::vector<const Dataset*> sets;
+  sets.reserve(segment.sources.size());
+  for (const DataSource& source : segment.sources) sets.push_back(find(source.dataset));
+  std::vector<DrawnSample> draws;
+  for (const auto& [source, number] : segment.samples_of(step)) draws.push_back({sets[source], number});
+  return draws;
+}
+
+std::vector<DrawnSample> RunData::draws_of(const Dataset& set, int64_t round) const {
+  const int64_t size = config_.training.global_batch_size;
+  std::vector<DrawnSample> draws;
+  for (int64_t number = round * size; number < std::min((round + 1) * size, validation_samples(set)); ++number)
+    draws.push_back({&set, number});
+  return draws;
+}
+
+std::vector<Batch> RunData::batches_of(const BatchShare& share, std::span<const DrawnSample> draws,
+                                       Timeline* timeline) {
   std::vector<Batch> batches;
   read_together([&] {
     std::optional<Timeline::Scope> scope;  // opened inside, or ranks that wait for a slow reader would seem slow too
     if (timeline != nullptr) scope.emplace(*timeline, Phase::data);
     std::set<const Corpus*> used;
-    batches = make_microbatches(share, std::ssize(samples), masks_, [&](int64_t place, Batch& batch) {
-      const Dataset& set = *find(segment.sources[samples[place].source].dataset);
-      set.samples->append_to(batch, samples[place].number, set.masks);
-      used.insert(set.corpus.get());
+    batches = make_microbatches(share, std::ssize(draws), masks_, [&](int64_t place, Batch& batch) {
+      append(draws[place], batch);
+      if (draws[place].set->corpus) used.insert(draws[place].set->corpus.get());
     });
     for (const Corpus* corpus : used) corpus->require_unwritten();
   });
+  if (config_.is_dpo()) cut_padding(batches, config_, world_);
   return batches;
 }
 
+void RunData::append(const DrawnSample& draw, Batch& batch) const {
+  draw.set->samples->append_to(batch, draw.number, draw.set->masks);
+  batch.numbers.push_back(draw.number);
+  batch.is_validation = draw.set->validates;
+  if (!config_.is_dpo()) return;
+  const ReferenceScores::Scores* scores = reference_.find(draw);
+  for (const size_t side : {0, 1}) batch.reference.push_back(scores != nullptr ? scores->at(side) : NAN);
+}
+
 std::vector<std::pair<std::string, int64_t>> RunData::samples_of(int64_t step) const {
-  const DataSegment& segment = history_.segment_of(step);
   std::vector<std::pair<std::string, int64_t>> samples;
-  for (const auto& [source, number] : segment.samples_of(step))
-    samples.emplace_back(find(segment.sources[source].dataset)->label, number);
+  for (const auto& [set, number] : draws_of(step)) samples.emplace_back(set->label, number);
   return samples;
 }
 
@@ -92,18 +133,6 @@ std::vector<Metric> RunData::epochs_after(int64_t step) const {
   std::vector<Metric> metrics;
   for (const double count : epochs(step)) metrics.push_back({"epochs/" + sets_.train[metrics.size()].label, count});
   return metrics;
-}
-
-std::vector<Batch> RunData::validation_batches(const Dataset& set, const BatchShare& share, int64_t round) {
-  const int64_t first = round * global_batch_size_;
-  std::vector<Batch> batches;
-  read_together([&] {
-    batches = make_microbatches(share, validation_samples(set) - first, masks_, [&](int64_t place, Batch& batch) {
-      set.samples->append_to(batch, first + place, set.masks);
-    });
-    set.corpus->require_unwritten();
-  });
-  return batches;
 }
 
 /// Runs `read` on all ranks. Any failure may come from a write to the files, so those are checked first. If they were
@@ -118,7 +147,7 @@ void RunData::read_together(FunctionRef<void()> read) try {
     }
   }
 } catch (const AgreedError& error) {
-  throw BadBatch(error);
+  throw RecoverableError(error);
 }
 
 const Dataset* RunData::find(const DatasetId& id) const {
@@ -136,30 +165,28 @@ std::vector<double> RunData::epochs(int64_t step) const {
 }
 
 int64_t RunData::validation_samples(const Dataset& set) const {
-  return std::min(set.samples->samples_per_epoch(), eval_iters_ * global_batch_size_);
+  return std::min(set.samples->samples_per_epoch(), config_.training.eval_iters * config_.training.global_batch_size);
 }
 
-void RunData::report(const Config& config, Log& log) const {
-  const std::vector<double> visits =
-      epochs(std::max(config.training.train_iters, history_.segments.back().first_step - 1));
+void RunData::report() const {
+  const TrainingConfig& training = config_.training;
+  const std::vector<double> visits = epochs(std::max(training.train_iters, history_.segments.back().first_step - 1));
   double weights = 0;
   for (const Dataset& set : sets_.train) weights += set.weight;
   for (size_t i = 0; i < visits.size(); ++i) {
     const Dataset& set = sets_.train[i];
-    const int64_t empty = set.corpus->documents() <= kEntriesReadAtOnce ? set.corpus->empty_documents() : 0;
-    const auto* packed = dynamic_cast<const ExampleSampler*>(set.samples.get());
-    log.info("data: {}{} has {}{}; training uses {} in {}{}, for {:.2f} epochs", set.id.name,
-             visits.size() > 1 ? fmt::format(" ({:.3g}% of the samples)", 100 * set.weight / weights) : "",
-             count_of(set.corpus->documents(), packed != nullptr ? "example" : "document"),
-             empty > 0 ? fmt::format(" (skipping {} empty)", with_commas(empty)) : "",
-             packed != nullptr ? count_of(packed->examples(), "example") : count_of(set.id.tokens.size(), "token"),
-             count_of(set.samples->samples_per_epoch(), "sample"),
-             packed != nullptr ? fmt::format(" ({:.1f}% full)", 100 * packed->fill()) : "", visits[i]);
+    const std::string share =
+        visits.size() > 1 ? fmt::format(" ({:.3g}% of the samples)", 100 * set.weight / weights) : "";
+    if (set.corpus) {
+      log_.info("data: {}{} has {}, for {:.2f} epochs", set.id.name, share, describe_use(set), visits[i]);
+    } else {
+      log_.info("data: {}, which the program gives", set.id.name);
+    }
   }
-  if (const BatchShape last = shape_of(config.training.train_iters);
-      last != BatchShape{global_batch_size_, seq_length_}) {
-    log.warn_once(fmt::format("the run ends before its ramps do, at batches of {} of {}",
-                              count_of(last.samples, "sample"), count_of(last.seq_length, "token")));
+  if (const BatchShape last = shape_of(training.train_iters);
+      last != BatchShape{training.global_batch_size, config_.data.seq_length}) {
+    log_.warn_once(fmt::format("the run ends before its ramps do, at batches of {} of {}",
+                               count_of(last.samples, "sample"), count_of(last.seq_length, "token")));
   }
 }
 

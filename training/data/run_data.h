@@ -4,20 +4,15 @@
 
 #include "data/batches.h"
 #include "monitoring/metrics.h"
-#include "training/data/datasets.h"
+#include "training/data/reference_scores.h"
+#include "training/recoverable_error.h"
 
 namespace lockstep {
 
 class Timeline;
 
-/// Thrown on all ranks when a batch cannot be read. The model is unchanged, so it can still be saved.
-class BadBatch : public AgreedError {
- public:
-  explicit BadBatch(const AgreedError& cause) : AgreedError(cause) {}
-};
-
 /// A run's training and validation data. Every rank opens the files and reads its data-parallel replica's samples by
-/// itself.
+/// itself. The config that it is opened with must outlive it.
 class RunData {
  public:
   /// Collective over `world`. Opens and checks the data, and resolves the config's keys that follow from it. That
@@ -35,14 +30,22 @@ class RunData {
   /// The data's tokenizer; null if it is not known.
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return sets_.tokenizer; }
 
+  /// Whether the library's caller gives the training samples.
+  bool is_custom() const { return !sets_.train.empty() && !sets_.train.front().corpus; }
+  /// Under DPO, what batches get as their `reference`. A pair that is not known gets NaN.
+  ReferenceScores& reference() { return reference_; }
+  const ReferenceScores& reference() const { return reference_; }
+
   /// The step's global batch size and sequence length, which vary during the batch-size ramp-up and the length warm-up.
   BatchShape shape_of(int64_t step) const;
-  /// Whether `step` draws from the datasets, sequence length and seed that this job has. `training_batches` and
-  /// `samples_of` require that.
+  /// Whether `step` draws from the datasets, sequence length and seed that this job has. The three functions
+  /// below require that.
   bool can_draw(int64_t step) const;
-  /// The microbatches of `share` for a step. Collective over the world, so that a bad token or an overwritten file that
-  /// one rank finds stops all ranks with a BadBatch. The time of reading counts on `timeline`, if there is one.
-  std::vector<Batch> training_batches(const BatchShare& share, int64_t step, Timeline* timeline = nullptr);
+  /// The samples of the step's global batch, in order.
+  std::vector<DrawnSample> draws_of(int64_t step) const;
+  std::vector<Batch> training_batches(const BatchShare& share, int64_t step, Timeline* timeline = nullptr) {
+    return batches_of(share, draws_of(step), timeline);
+  }
   /// For each sample of the step's global batch, its dataset's label and its number in that dataset.
   std::vector<std::pair<std::string, int64_t>> samples_of(int64_t step) const;
   /// Whether the run has gone through all of its data more than once by the end of the step.
@@ -52,28 +55,33 @@ class RunData {
 
   const std::vector<Dataset>& validation_sets() const { return sets_.valid; }
   /// The number of global batches in one evaluation of `set`.
-  int64_t validation_rounds(const Dataset& set) const { return ceil_div(validation_samples(set), global_batch_size_); }
-  /// The microbatches of `share` for one round of an evaluation. Collective over the world, and fails as
-  /// `training_batches` does. Over all rounds, every chosen sample comes exactly once.
-  std::vector<Batch> validation_batches(const Dataset& set, const BatchShare& share, int64_t round);
+  int64_t validation_rounds(const Dataset& set) const {
+    return ceil_div(validation_samples(set), config_.training.global_batch_size);
+  }
+  /// The samples of one round of an evaluation. Over all rounds, every chosen sample comes exactly once.
+  std::vector<DrawnSample> draws_of(const Dataset& set, int64_t round) const;
+
+  /// The microbatches of `share` for a global batch. Under DPO they lose the padding that no pair of that batch needs.
+  /// Collective over the world, so that a bad token or an overwritten file that one rank finds stops all ranks with a
+  /// RecoverableError. The time of reading counts on `timeline`, if there is one.
+  std::vector<Batch> batches_of(const BatchShare& share, std::span<const DrawnSample> draws,
+                                Timeline* timeline = nullptr);
 
  private:
+  void append(const DrawnSample& draw, Batch& batch) const;
   void read_together(FunctionRef<void()> read);
   const Dataset* find(const DatasetId& id) const;
   std::vector<double> epochs(int64_t step) const;
   int64_t validation_samples(const Dataset& set) const;
-  void report(const Config& config, Log& log) const;
+  void report() const;
 
+  const Config& config_;
   World& world_;
   Log& log_;
-  int64_t global_batch_size_;
-  int64_t seq_length_;
-  int64_t seed_;
-  int64_t eval_iters_;
-  Ramp length_ramp_;
   Datasets sets_;
   MaskOptions masks_;
   DataHistory history_;
+  ReferenceScores reference_;
 };
 
 }  // namespace lockstep

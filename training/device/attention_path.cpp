@@ -44,7 +44,7 @@ AttentionShape attention_shape(const Config& config) {
   const int64_t sharers = config.parallel.tensor * config.parallel.context;
   return {.backward = true,
           .dtype = working_dtype(config),
-          .sequences = config.training.micro_batch_size,
+          .sequences = sequences_per_microbatch(config),
           .seq_length = length,
           .heads = spec.heads / sharers,
           .kv_heads = std::max<int64_t>(spec.kv_heads / sharers, 1),

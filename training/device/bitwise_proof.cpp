@@ -24,7 +24,7 @@ std::vector<float> gradients_of_two_samples(Config config, Backend& device, bool
   std::vector<Batch> batches(is_one_microbatch ? 1 : 2, {.seq_length = config.data.seq_length});
   append_small_sample(batches.back(), config, 1);
   append_small_sample(batches.front(), config, 2);
-  batches.front().first_sample = is_one_microbatch ? 0 : 1;
+  batches.front().first_sequence = is_one_microbatch ? 0 : 1;
   trainer.compute_gradients(batches, 1);
 
   std::vector<float> gradients;

@@ -11,6 +11,7 @@
 #include "core/system/host.h"
 #include "parallel/launcher.h"
 #include "training/checkpoint/conditions.h"
+#include "training/config/layout.h"
 #include "training/device/gpu_proof.h"
 #include "training/device/gpu_setup.h"
 #include "training/plan/admission.h"
@@ -122,6 +123,7 @@ Placement open_device(Config& config, World& world, Log& log) {
 Placement start_device(Config& config, World& world, Log& log, Work work) {
   Placement placement = open_device(config, world, log);
   if (work == Work::training) {
+    resolve_layout(config, world.size());  // the default microbatch depends on the device
     log.warn_together(unused_tasks_warning(world));
     require_enough_memory(config, placement);
   }

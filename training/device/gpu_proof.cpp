@@ -139,7 +139,13 @@ std::string fault_of_graphs(const Config& small, GpuBackend& gpu) {
 /// otherwise.
 bool prove_attention(const Config& config, const AttentionShape& shape, GpuBackend& gpu, World& world, Log& log) {
   if (gpu.fused_attention() == nullptr) return false;
-  const std::vector<AttentionShape> shapes = shapes_to_prove(config, shape, gpu.fused_attention()->setting());
+  const CudnnSetting cudnn = gpu.fused_attention()->setting();
+  std::vector<AttentionShape> shapes = shapes_to_prove(config, shape, cudnn);
+  if (config.has_teacher()) {
+    const Config teacher = config_of_teacher(config);
+    for (const AttentionShape& own : shapes_to_prove(teacher, attention_shape(teacher).forward(), cudnn))
+      shapes.push_back(own);
+  }
   std::string fault;
   together(world, [&] { fault = fault_of_cudnn(shapes, gpu); });
   const std::optional<std::string> merged = merge_messages(world, fault);
@@ -189,6 +195,10 @@ void prove_gpu(const Config& config, Work work, GpuBackend& gpu, World& world, L
   gpu.use_graphs(nullptr);
   std::string ops;
   together(world, [&] { ops = prove_ops(config, small, gpu); });
+  if (config.has_teacher()) {
+    const Config teacher = config_of_teacher(config);
+    together(world, [&] { prove_ops(teacher, small_config(teacher, Work::inference), gpu); });
+  }
   if (config.run.bitwise) together(world, [&] { prove_bitwise(small, gpu); });
   const bool has_cudnn = prove_attention(config, shape, gpu, world, log);
   const bool has_graphs = prove_graphs(small, gpu, world, log);

@@ -60,6 +60,24 @@ class StandaloneOps {
     }
   }
 
+  /// What DPO, a custom loss and distillation add to that.
+  void weigh_and_distil() {
+    constexpr int64_t kVocabulary = 9001;
+    const Buffer labels = zeros(DType::int32, 1, 2);
+    const Buffer logits = normal(dtype_, 2, round_up(kVocabulary, 8));
+    const Buffer teacher = normal(dtype_, 2, logits.cols());
+    const ops::LogitPair pair{{logits, labels, {0, kVocabulary}}, teacher, 2};
+    const Buffer stats = zeros(DType::fp32, 2, ops::KlSummary::kFields);
+    backend_.run(ops::PredictionStats{pair.student, zeros(DType::fp32, 2, ops::PredictionSummary::kFields)});
+    backend_.run(ops::KlStats{pair, stats});
+    backend_.run(ops::KlDivergence{pair, stats, zeros(DType::fp32, 1, 2), true, kVocabulary});
+    backend_.run(ops::CrossEntropy{.shard = pair.student,
+                                   .stats = zeros(DType::fp32, 2, ops::LogitSummary::kFields),
+                                   .gradient = true,
+                                   .computes_stats = true,
+                                   .weights = normal(DType::fp32, 1, 2)});
+  }
+
   /// The norm and its backward pass at the model's real width, which decides how a thread block divides a row.
   void normalize(int64_t width) {
     const Buffer x = normal(dtype_, kRows, width);
@@ -159,6 +177,7 @@ Config small_config(Config config, Work work) {
   config.model.lora.targets = LoraSpec().targets;  // the config's may name layers that this model lacks
   config.model.lora.modules_to_save.clear();
   config.parallel = {};
+  config.data.train.clear();  // custom data may have several sequences in a sample
   config.training = {
       .train_iters = 2, .global_batch_size = 1, .micro_batch_size = 1, .logit_z_loss = config.training.logit_z_loss};
   // An update is about a tenth of a weight, so that a wrong one shows.
@@ -189,6 +208,7 @@ void run_ops_outside_the_small_step(Backend& backend, const Config& config) {
   standalone.move_values();
   standalone.attend();
   standalone.cross_entropy();
+  standalone.weigh_and_distil();
   standalone.normalize(std::max<int64_t>(config.model.hidden_size, 16));
   standalone.embed_a_frequent_token();
 }

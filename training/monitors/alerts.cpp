@@ -8,6 +8,7 @@
 #include "monitoring/monitors/norms.h"
 #include "training/evaluation.h"
 #include "training/monitors/routing.h"
+#include "training/objectives/cross_entropy.h"
 
 namespace lockstep {
 namespace {
@@ -122,7 +123,8 @@ std::string Alerts::blame_not_finite(int64_t step, const StepResult& result, std
     const ModelContext& context = trainer_.model().context();
     ActivationMonitor activations(context, matrix_modules(context.spec));
     // The forward pass is repeated with the step's own dropout masks. An FP8 model runs in bf16 here.
-    evaluate_batch(rank_, trainer_.model(), batches,
+    CrossEntropyObjective objective(rank_);
+    evaluate_batch(rank_, trainer_.model(), objective, batches,
                    {.dropout_key = dropout_key(rank_.config, step), .observer = &activations});
     if (const auto first = activations.first_not_finite(rank_.world)) return "the first such activation is " + *first;
   }
@@ -143,6 +145,7 @@ std::string Alerts::list_samples(int64_t step) const {
     text += fmt::format("{} {}{} of {}", text.empty() ? "the batch has samples" : ",", samples.begin,
                         samples.size() > 1 ? fmt::format("-{}", samples.end - 1) : "", dataset);
   }
+  if (data_.is_custom()) return text;
   return fmt::format("{},\nwhich `lockstep inspect CONFIG --step {}` shows", text, step);
 }
 

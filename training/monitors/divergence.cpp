@@ -33,7 +33,7 @@ double hopeless_above(double guess) { return guess + std::max(guess / 2, 1.0); }
 }  // namespace
 
 DivergenceDetector::DivergenceDetector(Setting setting, const NamedState& saved)
-    : setting_(std::move(setting)), guess_(std::log(static_cast<double>(setting_.vocabulary))) {
+    : setting_(std::move(setting)), guess_(setting_.guess) {
   if (const auto numbers = saved.find(kDivergenceState); numbers != saved.end()) {
     std::array<double, sizeof(State) / sizeof(double)> members{};
     std::copy_n(numbers->second.begin(), std::min(members.size(), numbers->second.size()), members.begin());

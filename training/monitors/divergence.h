@@ -10,15 +10,15 @@ namespace lockstep {
 
 /// Follows the training loss. Every rank gives it the same numbers, and so gets the same answers.
 ///
-/// The run's *level* is the lowest that the running mean of its loss has been, and *guessing* is the loss of a uniform
-/// distribution, ln(vocabulary). A loss is *high* if it is a margin above the level, or far worse than guessing. Five
-/// high losses in a row begin a *blow-up*, which ends when the loss is halfway back. Before a blow-up may end a run,
-/// the caller evaluates the present weights on a batch that the run once did well on: if they still do well, it was the
-/// data that became harder.
+/// The run's *level* is the lowest that the running mean of its loss has been, and *guessing* is the loss of a model
+/// that has learnt nothing: ln(vocabulary) for cross entropy, and ln 2 for DPO. A loss is *high* if it is a margin
+/// above the level, or far worse than guessing. Five high losses in a row begin a *blow-up*, which ends when the loss
+/// is halfway back. Before a blow-up may end a run, the caller evaluates the present weights on a batch that the run
+/// once did well on: if they still do well, it was the data that became harder.
 class DivergenceDetector {
  public:
   struct Setting {
-    int64_t vocabulary = 0;
+    double guess = 0;
     int64_t patience = 0;  ///< the steps that a blow-up may last without healing
     /// A checksum of whatever decides how hard the batches are (loss_basis.h). When it changes, the level is learnt
     /// afresh.
@@ -100,7 +100,7 @@ class DivergenceDetector {
   std::string likely_cause() const;
 
   Setting setting_;
-  double guess_;  ///< the loss of a uniform distribution over the vocabulary
+  double guess_;
   State state_;
   bool has_lasted_ = false;
 };

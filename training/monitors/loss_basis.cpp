@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/io/checksum.h"
+#include "training/config/describe.h"
 
 namespace lockstep {
 namespace {
@@ -10,6 +11,16 @@ namespace {
 std::string describe_samples(const DataConfig& data) {
   return fmt::format("{} {} {} {} {}", data.seq_length, data.eod_token, data.reset_position_ids,
                      data.reset_attention_mask, data.eod_mask_loss);
+}
+
+/// Empty for cross entropy, as it was before there were other objectives.
+std::string describe_objective(const Config& config) {
+  std::string text;
+  if (config.training.objective == ObjectiveKind::cross_entropy) return text;
+  for (const auto& [key, value] : values_of(config)) {
+    if (key == "training.objective" || key.starts_with("dpo.") || key.starts_with("distill.")) text += "; " + value;
+  }
+  return text;
 }
 
 std::string describe_source(const DatasetId& id, double weight) {
@@ -24,7 +35,7 @@ std::string basis_of_training_loss(const Config& config, const RunData& data) {
                                  config.model.attention_dropout, config.model.lora.dropout);
   for (const DataSource& source : data.history().segments.back().sources)
     text += describe_source(source.dataset, source.weight);
-  return Checksum::of(text);
+  return Checksum::of(text + describe_objective(config));
 }
 
 std::string basis_of_validation_loss(const Config& config, const RunData& data) {
@@ -35,7 +46,7 @@ std::string basis_of_validation_loss(const Config& config, const RunData& data) 
     text += describe_source(set.id, sets.size() > 1 ? set.weight : 1);
     text += fmt::format(" {}", std::min(set.samples->samples_per_epoch(), most_samples));
   }
-  return Checksum::of(text);
+  return Checksum::of(text + describe_objective(config));
 }
 
 }  // namespace lockstep

@@ -126,7 +126,7 @@ void Reporter::after_last_step() {
       count_of(counters_.consumed_tokens, "token"), format_duration(progress_.since_start.seconds()), config_.run.dir);
 }
 
-std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
+std::vector<Metric> Reporter::metrics_of(const StepResult& result) const {
   std::vector<Metric> line = {{"loss", result.loss},
                               {"grad_norm", result.grad_norm},
                               {"param_norm", result.param_norm},
@@ -136,11 +136,17 @@ std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
                               {"skipped_steps", counters_.skipped_steps}};
   if (config_.run.precision == Precision::fp16) line.push_back({"loss_scale", result.loss_scale});
   if (config_.training.batch_ramp || config_.training.length_ramp) {
-    line.push_back({"batch_size", static_cast<int64_t>(result.batch.samples)});
-    line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.samples)});
+    line.push_back({"batch_size", static_cast<int64_t>(result.batch.sequences) / sequences_per_sample(config_)});
+    line.push_back({"seq_length", static_cast<int64_t>(result.batch.tokens / result.batch.sequences)});
   }
-  if (config_.training.logit_z_loss > 0) line.push_back({"logit_z_loss", result.logit_z_loss});
+  append(line, result.objective_metrics);
+  if (config_.is_dpo()) line.push_back({"num_tokens", counters_.num_tokens});
   append(line, routing_metrics(result.routing));
+  return line;
+}
+
+std::vector<Metric> Reporter::summary_of(const StepResult& result) const {
+  std::vector<Metric> line = metrics_of(result);
   append(line, since_last_line_.metrics(world_.size(), peak_flops_));
   return line;
 }
@@ -197,6 +203,10 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
                  : "",
              with_commas(adapters), model.lora.rank);
   }
+  if (rank.config.has_teacher()) {
+    log.info("teacher: {}, frozen, with {} parameters", rank.config.distill.teacher,
+             with_commas(inventory_of(rank.config.distill.model).model_parameters));
+  }
   log_optimizer(rank.config, shard.inventory(), log);
   const Grid& grid = rank.grid;
   const BatchShare share = rank.batch_share();
@@ -204,7 +214,8 @@ void log_model_and_layout(const RankContext& rank, const ModelShard& shard, Log&
   log.info("layout: tensor {} × pipeline {}{} × data {}{}; a replica's step is {} × {} of {}", grid.tensor().size,
            grid.pipeline().size, parallel.context > 1 ? fmt::format(" × context {}", parallel.context) : "",
            grid.data().size, parallel.expert > 1 ? fmt::format(", with expert {}", parallel.expert) : "",
-           share.microbatches(), count_of(share.micro_batch_size, "sample"), count_of(share.seq_length, "token"));
+           share.microbatches(), count_of(share.micro_batch_size, rank.config.is_dpo() ? "pair" : "sample"),
+           count_of(share.seq_length, "token"));
   if (rank.config.run.bitwise) log.info("bitwise: no layout changes a bit of this training");
   if (const std::vector<int64_t> counts = layers_by_stage(rank.config); counts.size() > 1) {
     log.info("layers by stage: {}", fmt::join(counts, ", "));

@@ -28,6 +28,8 @@ class Reporter {
   void add(std::vector<Metric> metrics);
   /// Collective. `seconds` is the step's own time. There is no `validation` if the evaluation was not due, or stopped.
   void after_step(const StepResult& result, double seconds, const std::optional<Validation>& validation);
+  /// The step's own figures, which are the same on every rank.
+  std::vector<Metric> metrics_of(const StepResult& result) const;
   /// Writes the result of an evaluation that the previous job was stopped in, and that this job has made up for.
   void after_late_evaluation(const Validation& validation);
   /// Collective. Logs where the job's time went and writes any open trace, when the job is about to end, finished or
@@ -43,7 +45,7 @@ class Reporter {
   };
 
   std::vector<Metric> training_line(const StepResult& result, const std::optional<Validation>& validation);
-  /// The step's own figures, and the rates since the last line.
+  /// `metrics_of`, and the rates since the last line.
   std::vector<Metric> summary_of(const StepResult& result) const;
   void write(std::vector<Metric> line);
 

@@ -1,19 +1,26 @@
 #pragma once
 
+#include "parallel/exact_sums.h"
 #include "training/objectives/objective.h"
 
 namespace lockstep {
 
 /// The language-modelling loss: the mean of −log p(label) over the global batch's targets. The output head fuses it
-/// with its own forward and backward passes, so that the logits exist only for a chunk of tokens at a time.
+/// with its own forward and backward passes, so that the logits exist only for a chunk of tokens at a time. With
+/// `training.logit_z_loss` a training step also reports that, without its coefficient.
 class CrossEntropyObjective : public Objective {
  public:
-  double count_terms(const BatchTotals& batch) const override { return batch.targets; }
+  explicit CrossEntropyObjective(RankContext& rank);
 
-  Buffer forward_backward(const OutputHead& head, Buffer x, const Microbatch& batch,
-                          const OutputHead::Loss& loss) const override {
-    return head.cross_entropy_and_backward(std::move(x), batch, loss);
-  }
+  void begin(const BatchTotals& batch, std::optional<double> term_weight, const Tensor& accumulators) override;
+  Buffer at_head(HeadInput input) override;
+  LossSums sums(std::span<const double> accumulated) override;
+
+ private:
+  RankContext& rank_;
+  std::optional<ExactSums> exact_;  ///< the cross entropy and the z-loss in a bitwise run, in place of the accumulators
+  HeadLoss loss_;
+  bool trains_ = false;
 };
 
 }  // namespace lockstep

@@ -39,7 +39,7 @@ int64_t DryRun::simulated_microbatches() const {
 }
 
 void DryRun::step_of(int64_t microbatches) {
-  Batch batch{.sequences = rank_.config.training.micro_batch_size, .seq_length = rank_.config.data.seq_length};
+  Batch batch{.sequences = sequences_per_microbatch(rank_.config), .seq_length = rank_.config.data.seq_length};
   if (mask_options(rank_.config).lists_documents()) batch.document_starts = {0, static_cast<int32_t>(batch.size())};
   trainer_.step(std::vector(microbatches, batch), 1);
 }

@@ -17,7 +17,7 @@ namespace {
 /// A Batch's vectors grow by doubling, so their capacity is rounded up to a power of two.
 int64_t bytes_of_a_microbatch(const Config& config) {
   constexpr int64_t kAllocationOverhead = 32;
-  const auto tokens = static_cast<uint64_t>(config.training.micro_batch_size * config.data.seq_length);
+  const auto tokens = static_cast<uint64_t>(sequences_per_microbatch(config) * config.data.seq_length);
   const auto vector = static_cast<int64_t>(std::bit_ceil(tokens) * sizeof(int32_t)) + kAllocationOverhead;
   const int64_t vectors = mask_options(config).lists_documents() ? 5 : 4;
   return vectors * vector + 2 * int64_t{sizeof(Batch)};

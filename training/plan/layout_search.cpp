@@ -73,7 +73,8 @@ class LayoutSearch {
         if (heads % (tensor * context) != 0) continue;
         for (const int64_t pipeline :
              divisors_up_to(ranks / tensor / context, std::min(config.model.num_layers + 1, kMostSearchedStages))) {
-          const int64_t experts = std::max<int64_t>(config.model.moe.num_experts, 1);
+          const int64_t experts = std::max<int64_t>(
+              (config.model.moe || !config.has_teacher() ? config.model : config.distill.model).moe.num_experts, 1);
           for (const int64_t expert : divisors_up_to(std::gcd<int64_t>(ranks / pipeline, experts), experts))
             add_grid({tensor, context, pipeline, expert});
         }
@@ -131,8 +132,9 @@ class LayoutSearch {
     const int64_t batch = given_.training.global_batch_size;
     if (batch % replicas != 0) return;
     const int64_t sharers = layout.tensor * layout.context;  // a microbatch's tokens may have to divide by this
-    const int64_t largest = std::max(kMostSearchedTokens * layout.context / given_.data.seq_length,
-                                     given_.data.seq_length % sharers == 0 ? 1 : sharers);
+    const int64_t largest =
+        std::max(kMostSearchedTokens * layout.context / (given_.data.seq_length * sequences_per_sample(given_)),
+                 given_.data.seq_length % sharers == 0 ? 1 : sharers);
     for (const int64_t micro : divisors_up_to(batch / replicas, largest)) {
       for (const bool sequence_parallel : {false, true}) {
         layout.micro_batch_size = micro;

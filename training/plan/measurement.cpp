@@ -47,6 +47,7 @@ bool halve(Config& probe) {
 Config probe_for(Config config, World& world, Backend& backend, double peak_flops, int64_t most_bytes) {
   TrainingConfig& training = config.training;
   if (training.micro_batch_size == 0) training.micro_batch_size = 1;
+  training.objective = ObjectiveKind::cross_entropy;  // the other objectives have the same kinds of op
   config.parallel = {};
   config.model.init_from.clear();
   config.model.padding_idx = -1;

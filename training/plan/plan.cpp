@@ -16,6 +16,7 @@
 #include "training/plan/measurement.h"
 #include "training/weights/model_files.h"
 #include "training/weights/resume_state.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -66,6 +67,17 @@ void resolve_vocabulary(Config& config, Log& log) {
   if (!tokenizer && !is_sure)
     log.warn_once("no data at hand tells the vocabulary, so the plan takes that of `bytes`; model.vocab_size sets it");
   config.model.vocab_size = (tokenizer ? tokenizer : make_tokenizer("bytes"))->vocab_size();
+}
+
+void resolve_teacher(Config& config, World& world, Log& log) {
+  if (config.training.objective != ObjectiveKind::distill) return;
+  ModelSpec teacher;
+  try {
+    teacher = config_of_model(config.distill.teacher, world, log).model;
+  } catch (const std::runtime_error& error) {
+    config.reject("distill.teacher", fmt::format("cannot be used, and a plan needs its shape: {}", error.what()));
+  }
+  adopt_teacher(config, teacher);
 }
 
 /// Instruction examples are packed, which changes cuDNN's graphs and workspace. A file of records that is not at hand
@@ -150,7 +162,8 @@ Plan make_plan(Config config, const PlanRequest& request, World& world, Log& log
   resolve_model(config, world, log);
   resolve_vocabulary(config, log);
   const int64_t samples_per_epoch = count_an_epoch(config, world, log);
-  if (samples_per_epoch == 0) config.data.has_examples = is_likely_to_have_examples(config);
+  if (samples_per_epoch == 0 && !config.is_dpo()) config.data.has_examples = is_likely_to_have_examples(config);
+  resolve_teacher(config, world, log);
   std::optional<InputError> fault;
   const auto attempt = [&](void (*check)(Config&, int)) {
     try {
@@ -181,8 +194,8 @@ Plan make_plan(Config config, const PlanRequest& request, World& world, Log& log
   plan.subject.estimate =
       estimate(plan.subject.config, plan.ranks, plan.hardware, detail_for(plan.subject.config, log));
   plan.totals = totals_of(config);
-  plan.full_steps =
-      plan.totals.tokens / static_cast<double>(config.training.global_batch_size * config.data.seq_length);
+  plan.full_steps = plan.totals.tokens / static_cast<double>(config.training.global_batch_size *
+                                                             sequences_per_sample(config) * config.data.seq_length);
   if (samples_per_epoch > 0)
     plan.epochs = static_cast<double>(plan.totals.samples) / static_cast<double>(samples_per_epoch);
   count_parameters(config, plan);

@@ -73,7 +73,15 @@ std::string describe_job(const Plan& plan) {
   text +=
       fmt::format("            ZeRO stage {}; recompute {}; ", parallel.zero_stage, values.at("training.recompute"));
   text += fmt::format("a replica's step is {} × {} of {}\n", microbatches_per_step(config, plan.ranks),
-                      count_of(config.training.micro_batch_size, "sample"), count_of(config.data.seq_length, "token"));
+                      count_of(config.training.micro_batch_size, config.is_dpo() ? "pair" : "sample"),
+                      count_of(config.data.seq_length, "token"));
+  if (config.is_dpo())
+    text +=
+        "DPO         shorter pairs take less time; scoring the reference adds a third of a step for each new batch\n";
+  if (config.has_teacher()) {
+    text += fmt::format("teacher     {} parameters, frozen, which the memory and the time below include\n",
+                        with_commas(inventory_of(config.distill.model).model_parameters));
+  }
   if (config.run.bitwise)
     text += "bitwise     gradients take 8 bytes, and tensor ranks gather the operands of their GEMMs\n";
   return plan.hardware.is_gpu() ? text + fmt::format("attention   {}\n", attention_path_of(plan).description) : text;

@@ -150,6 +150,10 @@ RoughModel::Part RoughModel::simulate_whole_model(Config config, int64_t layers)
               .sequence_parallel = parallel.sequence_parallel,
               .ddp_bucket_size = std::numeric_limits<int64_t>::max(),  // keeps the gradient reduction out of the passes
               .overlap_communication = parallel.overlap_communication};
+  if (config.has_teacher()) {  // it keeps its share of the layers
+    int64_t& depth = config.distill.model.num_layers;
+    depth = std::max<int64_t>(layers * depth / config.model.num_layers, 1);
+  }
   config.model.num_layers = layers;
   config.model.moe.layer_freq = {{1}};
   const int64_t ranks = parallel.fewest_ranks();

@@ -1,4 +1,5 @@
-// A LoRA run keeps its own copy of its base model, so that the original may be pruned, moved or deleted.
+// A LoRA or DPO run keeps its own copy of the model that it began with, so that the original may be pruned, moved or
+// deleted.
 #pragma once
 
 #include "training/weights/stored_model.h"

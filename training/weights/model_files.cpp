@@ -90,7 +90,7 @@ SharedTokenizer tokenizer_after_training(const SharedTokenizer& own, const Datas
 /// The tokenizer that a resume needs to read the text as this job does; null if any will do.
 SharedTokenizer tokenizer_of_the_text(const SharedTokenizer& of_the_model, const Datasets& sets, const Config& config) {
   if (!config.data.tokenizer.empty() || !of_the_model) return sets.tokenizer;
-  const auto is_read_by_it = [&](const Dataset& set) { return set.corpus->tokenizer() == of_the_model; };
+  const auto is_read_by_it = [&](const Dataset& set) { return !set.corpus || set.corpus->tokenizer() == of_the_model; };
   const bool is_used = std::ranges::any_of(sets.train, is_read_by_it) || std::ranges::any_of(sets.valid, is_read_by_it);
   return is_used ? of_the_model : nullptr;
 }
@@ -101,7 +101,7 @@ std::vector<int32_t> taught_stop_ids(const Datasets& sets, const std::vector<Exa
   std::vector<int32_t> ids;
   add_ids(ids, {static_cast<int32_t>(config.data.eod_token)});
   for (const Dataset& set : sets.train) {
-    if (set.corpus->tokenizer()) add_ids(ids, {set.corpus->tokenizer()->eod_token()});
+    if (set.corpus && set.corpus->tokenizer()) add_ids(ids, {set.corpus->tokenizer()->eod_token()});
   }
   for (const ExampleFormat& format : formats) add_ids(ids, {format.end_token});
   return ids;

@@ -181,7 +181,7 @@ ResumeState find_resume_state(Config& config, Need need, World& world, Log& log,
   if (resume.resumed) resume.init_source = confirm_init_source(*resume.resumed, config, world, log);
   if (resume.has_weights()) resolve_with(resume, config, ranks.value_or(world.size()), world, log);
   if (resume.resumed && need == Need::everything)
-    together(world, [&] { refuse_another_optimizer(config, saved_config(*resume.resumed)); });
+    together(world, [&] { refuse_another_method(config, saved_config(*resume.resumed)); });
   return resume;
 }
 
@@ -239,6 +239,18 @@ void ResumeState::load_initial_weights(const Config& config, ParameterTable& tab
   } else {
     table.draw_frozen_weights(key);
   }
+}
+
+std::optional<StoredModel> ResumeState::first_model(const Config& config, World& world, Log& log) const {
+  return initial || !resumed ? initial : open_init_source(*resumed, config.model.init_from, world, log);
+}
+
+void ResumeState::load_first_weights(const Config& config, ParameterTable& table, World& world, Log& log) const {
+  if (!resumed) return;
+  if (config.model.lora) table.draw_weights(init_key(init_source.seed));
+  const std::optional<StoredModel> model = first_model(config, world, log);
+  load_weights(*(model ? model->weights_for(config.model, init_source.seed) : redraw_weights(config, init_source)),
+               table, world);
 }
 
 std::vector<std::string> changes_since(const Checkpoint& checkpoint, const Config& config) {

@@ -11,6 +11,7 @@ struct CheckpointMetadata {
   InitSource init_source;
   std::optional<BranchPoint> branch;
   std::shared_ptr<const Attachments> attachments;
+  std::optional<InitSource> teacher;
 };
 
 /// What a job starts from: a checkpoint to resume, a stored model, both (under LoRA), or neither (random weights).
@@ -33,6 +34,11 @@ struct ResumeState {
 
   /// Collective over `world`. Loads or draws every weight that does not come from the checkpoint `resumed`.
   void load_initial_weights(const Config& config, ParameterTable& table, World& world) const;
+  /// Collective over `world`. After `load_initial_weights`, gives the table the weights that the run had before its
+  /// first step, whatever checkpoint it resumes from.
+  void load_first_weights(const Config& config, ParameterTable& table, World& world, Log& log) const;
+  /// Collective over `world`. The stored model that the run began with; nothing if its weights were drawn.
+  std::optional<StoredModel> first_model(const Config& config, World& world, Log& log) const;
 };
 
 /// Collective over `world`. Finds the checkpoint or model to start from, and resolves the parsed `config` with the keys

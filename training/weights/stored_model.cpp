@@ -93,6 +93,7 @@ StoredModel model_in(const Checkpoint& checkpoint, const std::string& base_name,
     model.fingerprint =
         Checksum::of(fmt::format("{} {} {}", model.fingerprint, init_source.fingerprint, init_source.seed));
   }
+  config.training.objective = ObjectiveKind::cross_entropy;  // whoever uses the model needs no teacher or custom loss
   model.yaml = config_as_yaml(config);
   return model;
 }

@@ -10,7 +10,7 @@ namespace lockstep {
 struct StoredModel {
   std::filesystem::path folder;
   std::optional<Checkpoint> checkpoint;
-  std::string yaml;  ///< a whole config for the model, without adapters
+  std::string yaml;  ///< a whole config for the model, without adapters and without its run's objective
   /// The model's weights, with any LoRA adapters merged in.
   std::shared_ptr<const WeightSource> weights;
   std::vector<std::string> weight_files;    ///< the names of the weights' files in `folder`

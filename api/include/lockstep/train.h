@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/callbacks.h"
+#include "lockstep/data.h"
+#include "lockstep/loss.h"
 #include "lockstep/metrics.h"
 
 namespace lockstep {
@@ -19,6 +22,15 @@ struct TrainRequest {
   /// and stop it. So do SIGHUP, SIGUSR2 and SIGXCPU, and SIGXFSZ becomes an error, unless the caller ignores or handles
   /// them.
   bool catches_signals = false;
+
+  // Your own code. Each part is optional, and every rank must give the same ones.
+
+  Callbacks callbacks = {};
+  CustomData data = {};             ///< instead of `data.train`
+  CustomData validation_data = {};  ///< instead of `data.valid`
+  /// Instead of cross entropy. Under `training.objective: dpo` it replaces `dpo.loss_type`, and gets the pairs and the
+  /// reference's log-probabilities.
+  CustomLoss loss = {};
 };
 
 struct TrainResult {
@@ -29,7 +41,7 @@ struct TrainResult {
   std::vector<std::string> resume_command;
 };
 
-/// What `train` throws: on every rank, with the same message.
+/// What `train` and `load_model` throw: on every rank, with the same message.
 class TrainError : public std::runtime_error {
  public:
   TrainError(const std::string& message, bool is_bad_input)

@@ -1,0 +1,48 @@
+#include "training/library/custom_samples.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "training/library/meetings.h"
+
+namespace lockstep {
+
+void check_sequence(const Sequence& sequence, int64_t vocab_size, int64_t seq_length) {
+  const int64_t length = std::ssize(sequence.tokens);
+  if (length == 0 || length > seq_length)
+    refuse("a sequence has {}, and must have from 1 to data.seq_length, which is {}", count_of(length, "token"),
+           seq_length);
+  if (std::ssize(sequence.labels) != length) {
+    refuse("a sequence has {} and {}; each token needs a label, which may be kNoLabel", count_of(length, "token"),
+           count_of(std::ssize(sequence.labels), "label"));
+  }
+  const auto [lowest, highest] = std::ranges::minmax(sequence.tokens);
+  const int32_t largest = std::max(highest, std::ranges::max(sequence.labels));
+  if (lowest < 0 || largest >= vocab_size)
+    refuse("a sequence has the id {}, but the vocabulary's run from 0 to {}", lowest < 0 ? lowest : largest,
+           vocab_size - 1);
+}
+
+void append_sequence(Batch& batch, const Sequence& sequence, const MaskOptions& masks) {
+  std::vector<int32_t> labels(std::min(std::ssize(sequence.labels), batch.seq_length));
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = std::max(sequence.labels[i], Batch::kNoTarget);
+  append_padded(batch, std::span(sequence.tokens).first(labels.size()), labels, masks);
+}
+
+void CustomSamples::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {
+  const auto place = [&] { return fmt::format("sample {} of the custom data '{}'", sample, data_->name); };
+  std::vector<Sequence> sequences;
+  const std::string failure = failure_of("its function", [&] { sequences = data_->sample(sample); });
+  if (!failure.empty()) fail("{}: {}", place(), failure);
+  with_context(place(), [&] {
+    if (std::ssize(sequences) != data_->sequences_per_sample) {
+      refuse("it has {}, but sequences_per_sample is {}", count_of(std::ssize(sequences), "sequence"),
+             data_->sequences_per_sample);
+    }
+    for (const Sequence& sequence : sequences) check_sequence(sequence, vocab_size_, seq_length_);
+  });
+  for (const Sequence& sequence : sequences) append_sequence(batch, sequence, masks);
+}
+
+}  // namespace lockstep
