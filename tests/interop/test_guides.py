@@ -33,6 +33,14 @@ def test_fine_tuning(folder):
     assert "for 3.00 epochs" in output and "the best checkpoint is that of step" in output
 
 
+def test_tuning_on_preferences(folder):
+    download(SMOLLM2)
+    page, output = run_guide("preferences.md", folder)
+    for answer in re.findall(r"(?:it says|model answers) `(.*?)`", page):
+        assert answer in output.splitlines()
+    assert re.search(r"step +1/10 \| loss 0.6931", output)
+
+
 def test_going_to_a_cluster(tmp_path):
     _, output = run_guide("cluster.md", tmp_path)
     assert "resumed from step 10" in output and "finished 20 steps" in output
