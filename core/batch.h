@@ -30,7 +30,7 @@ struct Batch {
 
   // What an objective may need to know beside the tokens. The lists leave the dummies out.
   bool is_validation = false;
-  std::vector<int64_t> numbers;   ///< each sample's number in its dataset
+  std::vector<int64_t> numbers;   ///< each sample's number, if the library's caller gives them
   std::vector<double> reference;  ///< under DPO, each sequence's log-probability under the reference model
 
   int64_t length_of(int64_t sample) const { return lengths.empty() ? seq_length : lengths[sample]; }

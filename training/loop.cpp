@@ -72,6 +72,9 @@ Status Loop::run(bool owes_evaluation) try {
   if (counters_.step > saved_step_) save(false);
   saver_.finish();  // a job that has taken no step since a save in the background
   announce_saves();
+  const std::vector<Metric> late = parts_.callbacks.take_metrics();  // no line of metrics follows
+  for (const Metric& metric : late)
+    parts_.log.info("{}: {}", metric.name, find_number(late, metric.name).value_or(NAN));
   parts_.folder.require_in_place();
   reporter_.after_last_save();
   if (failure_) std::rethrow_exception(failure_);

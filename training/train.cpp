@@ -217,7 +217,7 @@ class TrainingJob {
       }
       load_resume_state(resume, rank, trainer, log_);
       Monitors monitors(rank, trainer, data, resume, folder, stop_, log_);
-      CallbackRunner callbacks(callbacks_, rank, trainer.model(), data.tokenizer(),
+      CallbackRunner callbacks(callbacks_, rank, trainer.model(), data,
                                stop_ids_of(*metadata.attachments, data.tokenizer().get(), config_));
       Loop loop({rank, trainer, data, monitors, folder, stop_, callbacks, log_}, resume, std::move(metadata));
       resume = {};  // close the checkpoint's files, which would keep their disk space after they are pruned

@@ -68,6 +68,10 @@ std::string text_of(const JsonValue& content) {
   return text;
 }
 
+std::string with_input(std::string_view instruction, std::string_view input) {
+  return fmt::format("{}{}{}", instruction, instruction.empty() || input.empty() ? "" : "\n\n", input);
+}
+
 class ConversationReader {
  public:
   ConversationReader(const DocumentFormat& format, const ChatFormat& chat_format, Remarks& remarks)
@@ -105,6 +109,9 @@ class ConversationReader {
         refuse("the pair has no field 'prompt', and '{}' cannot be one, since it ends with an answer", prompt.key());
       result_.prompt_messages = std::ssize(messages);
       messages.insert(messages.end(), answer.begin(), answer.end());
+    } else if (const std::string question = question_of(record); is_only_an_answer && !question.empty()) {
+      messages.insert(messages.begin(), {"user", question});
+      result_.prompt_messages = 1;
     } else if (prompt.type() == JsonValue::Type::string && !is_in_a_question(prompt.string())) {
       remarks_.add(Remark::Kind::ignored_field, prompt.key());
     }
@@ -150,10 +157,7 @@ class ConversationReader {
       if (texts.size() != 2) refuse("each item of the field 'history' must be a question and its answer");
       add_exchange(std::string(texts[0].string()), texts[1].string());
     }
-    const std::string_view instruction = record["instruction"].string();
-    const std::string_view input = record["input"].string_or("");
-    add_exchange(fmt::format("{}{}{}", instruction, instruction.empty() || input.empty() ? "" : "\n\n", input),
-                 record["output"].string());
+    add_exchange(with_input(record["instruction"].string(), record["input"].string_or("")), record["output"].string());
   }
 
   std::string role_of(std::string_view name) const {
@@ -280,6 +284,13 @@ class ConversationReader {
 Conversation read_conversation(const RecordView& record, const DocumentFormat& format, const ChatFormat& chat_format,
                                Remarks& remarks) {
   return ConversationReader(format, chat_format, remarks).read(record);
+}
+
+std::string question_of(const RecordView& record) {
+  const auto text_in = [](const JsonValue& field) {
+    return field.type() == JsonValue::Type::string ? field.string() : "";
+  };
+  return with_input(text_in(record.first_of({"question", "instruction"})), text_in(record["input"]));
 }
 
 Conversation read_side(const RecordView& record, const JsonValue& side, const DocumentFormat& format,

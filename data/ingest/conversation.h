@@ -30,4 +30,7 @@ Conversation read_conversation(const RecordView& record, const DocumentFormat& f
 Conversation read_side(const RecordView& record, const JsonValue& side, const DocumentFormat& format,
                        const ChatFormat& chat_format, Remarks& remarks);
 
+/// What a pair without a prompt asks: Orca's `question`, or Alpaca's `instruction` and `input`. Empty if it has none.
+std::string question_of(const RecordView& record);
+
 }  // namespace lockstep

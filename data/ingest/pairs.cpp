@@ -24,7 +24,7 @@ bool is_made_of_messages(const JsonValue& field) {
 [[noreturn]] void refuse_missing_prompt() {
   refuse(
       "the pair has no field 'prompt', and its sides have no common beginning that could be one.\n"
-      "To rename a field, give data.columns or --columns, as in question=prompt");
+      "To rename a field, give data.columns or --columns, as in query=prompt");
 }
 
 /// The bytes of the prompt that two unequal texts begin with. A space before their first difference goes with the word
@@ -69,8 +69,9 @@ void require_both_sides(const RecordView& record) {
 }
 
 bool is_a_pair_of_chats(const RecordView& record) {
-  return is_made_of_messages(record[kSides[0]]) || is_made_of_messages(record[kSides[1]]) ||
-         is_made_of_messages(record.has("prompt") ? record["prompt"] : messages_of(record));
+  if (is_made_of_messages(record[kSides[0]]) || is_made_of_messages(record[kSides[1]])) return true;
+  if (record.has("prompt")) return is_made_of_messages(record["prompt"]);
+  return is_made_of_messages(messages_of(record)) || !question_of(record).empty();
 }
 
 std::vector<std::string_view> keys_of_pair(const RecordView& record) {
@@ -78,6 +79,8 @@ std::vector<std::string_view> keys_of_pair(const RecordView& record) {
                                         system_prompt_of(record).key()};
   if (!is_a_pair_of_chats(record)) return keys;
   if (!record.has("prompt")) keys.push_back(messages_of(record).key());
+  if (!record.has("prompt") && messages_of(record).is_null())
+    keys.insert(keys.end(), {record.first_of({"question", "instruction"}).key(), record["input"].key()});
   for (const std::string_view name : {"tools", "functions", "chat_template_kwargs"}) keys.push_back(record[name].key());
   return keys;
 }
@@ -89,14 +92,18 @@ void refuse_pair(std::string_view reason) {
 
 TextPair read_text_pair(const RecordView& record) {
   TextPair pair{record["prompt"].string_or(""), {record[kSides[0]].string(), record[kSides[1]].string()}};
-  for (size_t i = 0; i < kSides.size(); ++i) {
-    if (jinja::is_blank(pair.sides.at(i))) refuse_empty_side(record[kSides.at(i)]);
-  }
+  const auto refuse_a_blank_side = [&] {
+    for (size_t i = 0; i < kSides.size(); ++i) {
+      if (jinja::is_blank(pair.sides.at(i))) refuse_empty_side(record[kSides.at(i)]);
+    }
+  };
+  refuse_a_blank_side();
   if (pair.sides[0] == pair.sides[1]) refuse_equal_sides();
   if (record.has("prompt")) return pair;
   pair.prompt = pair.sides[0].substr(0, common_beginning(pair.sides[0], pair.sides[1]));
   if (pair.prompt.empty()) refuse_missing_prompt();
   for (std::string_view& side : pair.sides) side.remove_prefix(pair.prompt.size());
+  refuse_a_blank_side();
   return pair;
 }
 

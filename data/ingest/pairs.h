@@ -10,7 +10,8 @@ namespace lockstep {
 /// Whether the record has a field 'chosen' or 'rejected'.
 bool has_sides(const RecordView& record);
 void require_both_sides(const RecordView& record);
-/// Whether the pair goes through the chat template, as it does if any part of it is made of messages.
+/// Whether the pair goes through the chat template, as it does if any part of it is made of messages, or it has a
+/// question in place of a prompt.
 bool is_a_pair_of_chats(const RecordView& record);
 /// The data's names for the fields that a pair is made of.
 std::vector<std::string_view> keys_of_pair(const RecordView& record);

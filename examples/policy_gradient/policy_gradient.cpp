@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kDigits = 3;
 constexpr int32_t kArrow = 10;  // the id after the ten digits, which ends a question
-constexpr int64_t kQuestionsPerStep = 16;
 constexpr int64_t kAnswersPerQuestion = 8;
 
 using Ids = std::vector<int32_t>;
@@ -54,7 +53,7 @@ class Rollouts {
   void write(lockstep::RunHandle& run) {
     groups_.clear();
     double total = 0;
-    for (int64_t number = (run.step() - 1) * kQuestionsPerStep; number < run.step() * kQuestionsPerStep; ++number) {
+    for (const int64_t number : run.sample_numbers()) {
       const Ids prompt = question(number);
       for (int64_t i = 0; i < kAnswersPerQuestion; ++i) {
         const Ids answer =
@@ -63,7 +62,7 @@ class Rollouts {
         total += reward(prompt, answer);
       }
     }
-    const double mean = total / (kQuestionsPerStep * kAnswersPerQuestion);
+    const double mean = total / static_cast<double>(groups_.size() * kAnswersPerQuestion);
     run.report("reward", mean);
     if (run.rank() == 0 && (run.step() == 1 || run.step() % 20 == 0))
       std::cout << "step " << run.step() << ": reward " << mean << '\n' << std::flush;
@@ -83,8 +82,8 @@ int main(int argc, char** argv) try {
   lockstep::TrainRequest request{
       .overrides = {std::string("run.dir=") + argv[1], "run.device=cpu", "run.threads=1", "model.vocab_size=11",
                     "model.num_layers=2", "model.hidden_size=64", "model.num_attention_heads=4", "data.seq_length=8",
-                    "training.global_batch_size=" + std::to_string(kQuestionsPerStep), "training.train_iters=200",
-                    "optimizer.lr=1e-3", "monitoring.log_interval=100"},
+                    "training.global_batch_size=16", "training.train_iters=200", "optimizer.lr=1e-3",
+                    "monitoring.log_interval=100"},
       .callbacks = {.before_step = [&](lockstep::RunHandle& run) { rollouts.write(run); }},
       .data = {.name = "sorting",
                .sample = [&](int64_t number) { return rollouts.group(number); },

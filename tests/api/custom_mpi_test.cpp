@@ -31,7 +31,8 @@ class CustomRanks : public testing::Test {
                      double value = 0;
                      for (const ScoredSequence& sequence : sample.sequences) {
                        for (size_t i = 0; i < sequence.weights.size(); ++i) {
-                         sequence.weights[i] = static_cast<double>((sample.number + sequence.labels[i]) % 3) - 0.5;
+                         sequence.weights[i] =
+                             static_cast<double>((sample.number.value_or(0) + sequence.labels[i]) % 3) - 0.5;
                          value -= sequence.weights[i] * sequence.log_probs[i];
                        }
                      }
@@ -98,6 +99,13 @@ TEST_F(CustomRanks, NoLayoutStopOrExceptionChangesTheTraining) {
   if (rank < 3) {
     EXPECT_NEAR(own->score(std::span(sequences).subspan(rank, 1))[0].back(), shared[rank].back(), 1e-5);
   }
+}
+
+TEST_F(CustomRanks, SamplesThatDifferBetweenRanksAreRefused) {
+  TrainRequest uneven = small_request(path("run"), {"parallel.tensor=2"});
+  uneven.data.sample = [&](int64_t number) { return std::vector{numbered_sequence(number == 6 ? rank : number)}; };
+  EXPECT_TRUE(contains(error_of(uneven), "sample 6 of the custom data 'numbers' differs between the ranks"));
+  EXPECT_FALSE(digest_of(path("run"), 1).empty());
 }
 
 TEST_F(CustomRanks, CallbacksOnSomeRanksOnlyAreRefused) {

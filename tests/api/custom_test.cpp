@@ -93,6 +93,54 @@ TEST(Custom, ALossCanRestateDpoOnPairsOfItsOwn) {
   EXPECT_LT(custom[10], custom[0]);
 }
 
+TEST(Custom, APairMustBeTheOneThatTheReferenceScored) {
+  const TemporaryFolder folder;
+  TrainRequest request = small_request(folder.path("run"), {"training.objective=dpo", "run.exit_interval=2"});
+  int64_t shift = 100;
+  request.data.sample = [&](int64_t number) {
+    return std::vector{numbered_sequence(number), numbered_sequence(number + shift)};
+  };
+  request.data.sequences_per_sample = 2;
+  train(request);
+  shift = 200;
+  EXPECT_TRUE(contains(error_of(request), "sample 8 of the custom data 'numbers' is not the pair that the reference"));
+  shift = 0;
+  EXPECT_TRUE(contains(error_of(request), "its two sides are identical"));
+  shift = 100;
+  EXPECT_EQ(train(request).step, 4);
+}
+
+TEST(Custom, ACallbackKnowsTheStepsSamplesAndItsLastReportIsKept) {
+  const TemporaryFolder folder;
+  TrainRequest request = small_request(folder.path("run"), {"training.rampup_batch_size=2,2,4"});
+  std::vector<int64_t> announced;
+  std::vector<int64_t> scored;
+  request.callbacks.before_step = [&](RunHandle& run) {
+    std::ranges::copy(run.sample_numbers(), std::back_inserter(announced));
+  };
+  request.callbacks.after_save = [](RunHandle& run, int64_t /*step*/, const std::string& /*folder*/) {
+    run.report("score", 0.25);
+  };
+  request.loss = {[&](const ScoredSample& sample) {
+    if (std::ranges::count(scored, sample.number) == 0) scored.push_back(sample.number.value_or(-1));
+    return plain_cross_entropy(sample);
+  }};
+  train(request);
+  EXPECT_EQ(announced.size(), 2 + 2 + 4 * 4);
+  EXPECT_EQ(announced, scored);
+  EXPECT_TRUE(contains(read_bytes(folder.path("run/train.log")), "custom/score: 0.25"));
+}
+
+TEST(Custom, ARunWithALossOfItsOwnResumesOnlyWithOne) {
+  const TemporaryFolder folder;
+  TrainRequest request = small_request(folder.path("run"), {"training.objective=cross_entropy", "run.exit_interval=2"});
+  request.loss = {plain_cross_entropy};
+  train(request);
+  request.loss = {};
+  EXPECT_TRUE(contains(error_of(request), "only that program can resume it"));
+  EXPECT_TRUE(train(small_request(folder.path("branch"), {"run.branch_from=" + folder.path("run")})).is_finished);
+}
+
 TEST(Custom, ALoadedModelIsTheTrainedOne) {
   const TemporaryFolder folder;
   TrainRequest request = small_request(folder.path("run"), {"model.vocab_size=null", "data.tokenizer=bytes"});

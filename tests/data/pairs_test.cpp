@@ -34,6 +34,9 @@ TEST(Pairs, EveryShapeOfAChatGivesTheSamePair) {
            R"({"system": "s", "prompt": "q", "chosen": [A], "rejected": [B]})",
            R"({"system": "s", "prompt": [Q], "chosen": "a", "rejected": "b"})",
            R"({"system": "s", "conversations": [{"from": "human", "value": "q"}], "chosen": A, "rejected": B})",
+           R"({"system": "s", "question": "q", "chosen": "a", "rejected": "b"})",
+           R"({"system": "s", "instruction": "q", "input": "", "chosen": "a", "rejected": "b"})",
+           R"({"system": "s", "input": "q", "chosen": "a", "rejected": "b"})",
        }) {
     const std::unique_ptr<Corpus> corpus = open_pairs(with_messages(record));
     EXPECT_EQ(marked(*corpus), expected) << record;
@@ -68,7 +71,8 @@ TEST(Pairs, OneThatTeachesNothingIsRefusedWithItsLineAndCause) {
       {R"({"chosen": [Q, A], "rejected": [Q, A]})", "its two sides are identical"},
       {R"({"prompt": [Q], "chosen": [A], "rejected": [{"role": "assistant", "content": "a", "id": "7"}]})",
        "the same tokens"},
-      {R"({"question": "q", "chosen": "a", "rejected": "b"})", "no field 'prompt'"},
+      {R"({"query": "q", "chosen": "a", "rejected": "b"})", "no field 'prompt'"},
+      {R"({"chosen": "he said: no", "rejected": "he said: "})", "its side 'rejected' is empty"},
       {R"({"chosen": [A], "rejected": [B]})", "no field 'prompt'"},
       {R"({"messages": [Q, A], "chosen": "a", "rejected": "b"})", "'messages' cannot be one"},
       {R"({"prompt": [Q], "chosen": [A], "rejected": [{"role": "assistant", "content": "b", "weight": 0}]})",

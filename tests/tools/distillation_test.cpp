@@ -71,6 +71,8 @@ TEST_F(Distillation, BadInputGetsOneMessage) {
   expect_refusal("mpirun -n 2 " + distil + "parallel.expert=2", "parallel.expert applies only with model.num_experts");
   expect_refusal(distil + "distill.teacher=nowhere", "distill.teacher cannot be used");
   expect_refusal(distil + "distill.teacher=null", "distill.teacher is missing");
+  succeed(kTrain + keys + "run.dir=stopped run.exit_interval=1");
+  expect_refusal(kTrain + "data.split=9,1 run.dir=stopped", "was distilled from teacher");
   expect_refusal(kTrain + "distill.teacher=teacher", "applies only with training.objective distill");
 }
 

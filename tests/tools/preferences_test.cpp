@@ -107,6 +107,7 @@ TEST_F(Preferences, BadInputGetsOneMessage) {
   expect_refusal(kTrain + "data.train=prepared", "holds preference pairs; they need training.objective=dpo");
   expect_refusal(dpo + "data.train=text.txt", "holds plain text, but training.objective=dpo needs preference pairs");
   expect_refusal(kTrain + "run.dir=base training.objective=dpo", "DPO's reference is a run's first model");
+  expect_refusal("lockstep eval base training.objective=dpo data.valid=pairs.jsonl", "so it has no reference");
   expect_refusal(dpo + "dpo.loss_type=custom", "only that program can compute it");
   expect_refusal(dpo + "dpo.label_smoothing=0.1", "applies only with dpo.loss_type robust");
   expect_refusal(kTrain + "dpo.beta=0.5", "applies only with training.objective dpo");

@@ -99,7 +99,7 @@ TEST(ReferenceScores, KeepEveryBitAndSurviveATornLine) {
   };
   const Dataset set{.id = {.fingerprint = "ab"}, .samples = std::make_unique<Numbers>()};
   const Dataset other{.id = {.fingerprint = "cd"}, .samples = std::make_unique<Numbers>()};
-  const ReferenceScores::Scores scores = {-1.0 / 3, -1e-300};
+  const ReferenceScores::Scores scores = {{-1.0 / 3, -1e-300}, 281474976710655};
   ReferenceScores written;
   const std::string first = written.add({&set, 0}, scores);
   const std::string second = written.add({&set, 1}, scores);
@@ -109,7 +109,8 @@ TEST(ReferenceScores, KeepEveryBitAndSurviveATornLine) {
     ReferenceScores read;
     read.add_lines(damaged + first + second.substr(0, length));
     ASSERT_NE(read.find({&set, 3}), nullptr);
-    EXPECT_EQ(*read.find({&set, 3}), scores);
+    EXPECT_EQ(read.find({&set, 3})->sides, scores.sides);
+    EXPECT_EQ(read.find({&set, 3})->checksum, scores.checksum);
     for (const DrawnSample unknown : {DrawnSample{&set, 1}, {&set, 2}, {&other, 0}})
       EXPECT_EQ(read.find(unknown), nullptr);
   }

@@ -93,7 +93,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.only:
         side, folder = options.only[0], Path(options.only[1])
-        result = time_trl(folder, options.pairs) if side == "trl" else time_lockstep(folder, options.pairs, options.keys)
+        result = (
+            time_trl(folder, options.pairs) if side == "trl" else time_lockstep(folder, options.pairs, options.keys)
+        )
         print(json.dumps(result))
         return
 

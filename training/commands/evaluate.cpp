@@ -36,6 +36,11 @@ void spare_the_keys_of_training(Config& config, int ranks) {
   if (config.training.counts_steps() && spare("training.train_iters")) config.training.train_iters = 1;
 }
 
+[[noreturn]] void refuse_dpo(const Config& config, const std::string& subject) {
+  config.reject("training.objective",
+                fmt::format("is dpo, but {} is not a checkpoint of a DPO run, so it has no reference", subject));
+}
+
 /// The config with which to evaluate a stored model. Other validation data than its own is evaluated in full.
 Config config_of_subject(const StoredModel& model, const EvaluationRequest& request) {
   constexpr int64_t kUsualLength = 1024;
@@ -58,6 +63,7 @@ Config config_of_subject(const StoredModel& model, const EvaluationRequest& requ
   }
   all.insert(all.end(), request.overrides.begin(), request.overrides.end());
   Config config = model.checkpoint ? saved_config(*model.checkpoint, all) : parse_config("", request.subject, all);
+  if (config.is_dpo() && !model.checkpoint) refuse_dpo(config, request.subject);
   config.data.scores_the_tail = has_other_data;
   return config;
 }
@@ -101,6 +107,8 @@ std::vector<Metric> evaluate(const EvaluationRequest& request, World& world, Log
   const ResumeState resume = find_subject(request, config, world, log);
   const Watchdog watchdog(world, config.run.distributed_timeout_minutes);
   together(world, [&] {
+    if (config.is_dpo() && resume.resumed && !saved_config(*resume.resumed).is_dpo())
+      refuse_dpo(config, resume.resumed->folder());
     if (!resume.has_weights())
       config.reject("run.dir", fmt::format("is {}, which has no checkpoint to evaluate", config.run.dir));
   });

@@ -121,7 +121,7 @@ void check_update_rules(const Config& config) {
     config.reject("optimizer.type", "is muon, but no matrix of a layer trains, so AdamW would do all; remove the key");
 }
 
-void refuse_another_method(const Config& config, const Config& stored) {
+void refuse_another_method(const Config& config, const Config& stored, bool is_new_branch) {
   const std::string remedy = fmt::format(
       "Put it back, or start a new run from these weights: choose another run.dir, and {}set model.init_from={}",
       config.run.branch_from.empty() ? "" : "instead of run.branch_from ", stored.source);
@@ -130,6 +130,18 @@ void refuse_another_method(const Config& config, const Config& stored) {
         "training.objective",
         fmt::format("is {}dpo, unlike that of the checkpoint {}, and DPO's reference is a run's first model.\n{}",
                     config.is_dpo() ? "" : "not ", stored.source, remedy));
+  }
+  if (stored.has_a_custom_loss() && !config.has_a_custom_loss() && !is_new_branch) {
+    refuse(
+        "the checkpoint {} was trained with a program's own loss, so only that program can resume it.\n"
+        "To go on with a built-in loss, branch: choose another run.dir, and set run.branch_from={}",
+        stored.source, stored.source);
+  }
+  if (stored.training.objective == ObjectiveKind::distill && !config.is_given("training.objective")) {
+    config.reject("training.objective",
+                  fmt::format("is left out, but the checkpoint {} was distilled from {}. Give distill and the teacher "
+                              "again, or cross_entropy to go on without it",
+                              stored.source, stored.distill.teacher));
   }
   if (config.optimizer.type != stored.optimizer.type) {
     const auto name = [](const Config& of) { return of.optimizer.type == OptimizerType::muon ? "muon" : "adamw"; };

@@ -24,7 +24,7 @@ ElementsByMethod count_by_method(const Config& config, const Inventory& model);
 void check_update_rules(const Config& config);
 
 /// Refuses to go on from a checkpoint with the config `stored`, if `config` would keep another optimizer's state, or
-/// would begin or end DPO.
-void refuse_another_method(const Config& config, const Config& stored);
+/// would begin or end DPO, or would drop a custom loss or a teacher unasked.
+void refuse_another_method(const Config& config, const Config& stored, bool is_new_branch);
 
 }  // namespace lockstep

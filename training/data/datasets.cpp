@@ -62,7 +62,7 @@ void make_samples(Dataset& set, const Config& config, bool trains, Log& log) {
   set.validates = !trains;
   if (!set.corpus) {
     const DatasetEntry& entry = (trains ? config.data.train : config.data.valid).front();
-    set.samples = std::make_unique<CustomSamples>(entry.custom, length, config.model.vocab_size);
+    set.samples = std::make_unique<CustomSamples>(entry.custom, length, config.model.vocab_size, config.is_dpo());
     return;
   }
   const bool is_split = !config.data.split.empty() && (!trains || set.corpus->tokens() > length);

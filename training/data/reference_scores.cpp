@@ -23,7 +23,9 @@ const ReferenceScores::Scores* ReferenceScores::find(const DrawnSample& pair) co
 
 std::string ReferenceScores::add(const DrawnSample& pair, const Scores& scores) {
   by_dataset_[contents_of(pair)][identity_of(pair)] = scores;
-  const std::string fields = fmt::format("{} {} {} {}", contents_of(pair), identity_of(pair), scores[0], scores[1]);
+  std::string fields =
+      fmt::format("{} {} {} {}", contents_of(pair), identity_of(pair), scores.sides[0], scores.sides[1]);
+  if (scores.checksum != 0) fields += fmt::format(" {}", scores.checksum);
   return fmt::format("{} {}\n", fields, Checksum::of(fields));
 }
 
@@ -32,12 +34,14 @@ void ReferenceScores::add_lines(std::string_view text) {
   for (std::string line; std::getline(lines, line);) {
     const size_t end = line.rfind(' ');
     if (end == std::string::npos || Checksum::of(line.substr(0, end)) != line.substr(end + 1)) continue;
-    std::istringstream fields(line);
+    std::istringstream fields(line.substr(0, end));
     fields.imbue(std::locale::classic());
     std::string dataset;
     int64_t identity = 0;
-    Scores scores{};
-    if (fields >> dataset >> identity >> scores[0] >> scores[1]) by_dataset_[dataset].emplace(identity, scores);
+    Scores scores;
+    if (!(fields >> dataset >> identity >> scores.sides[0] >> scores.sides[1])) continue;
+    fields >> scores.checksum;
+    by_dataset_[dataset].emplace(identity, scores);
   }
 }
 

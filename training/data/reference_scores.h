@@ -14,7 +14,10 @@ namespace lockstep {
 /// As text, each pair is a line with a checksum, so a line that a crash has torn is only a pair that is not known.
 class ReferenceScores {
  public:
-  using Scores = std::array<double, 2>;  ///< of the chosen and of the rejected completion
+  struct Scores {
+    std::array<double, 2> sides{};  ///< of the chosen and of the rejected completion
+    double checksum = 0;            ///< of the pair's tokens, if the library's caller gave them
+  };
 
   /// Null if the pair is not known.
   const Scores* find(const DrawnSample& pair) const;

@@ -1,6 +1,7 @@
 #include "training/data/run_data.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -13,6 +14,7 @@
 #include "training/data/continuity.h"
 #include "training/data/identity.h"
 #include "training/data/padding.h"
+#include "training/library/custom_samples.h"
 
 namespace lockstep {
 namespace {
@@ -99,27 +101,54 @@ std::vector<DrawnSample> RunData::draws_of(const Dataset& set, int64_t round) co
 std::vector<Batch> RunData::batches_of(const BatchShare& share, std::span<const DrawnSample> draws,
                                        Timeline* timeline) {
   std::vector<Batch> batches;
+  checksums_.assign(draws.size(), 0);
   read_together([&] {
     std::optional<Timeline::Scope> scope;  // opened inside, or ranks that wait for a slow reader would seem slow too
     if (timeline != nullptr) scope.emplace(*timeline, Phase::data);
     std::set<const Corpus*> used;
     batches = make_microbatches(share, std::ssize(draws), masks_, [&](int64_t place, Batch& batch) {
       append(draws[place], batch);
-      if (draws[place].set->corpus) used.insert(draws[place].set->corpus.get());
+      if (const Corpus* corpus = draws[place].set->corpus.get()) {
+        used.insert(corpus);
+      } else {
+        checksums_[place] = checksum_of_last(batch, sequences_per_sample(config_));
+      }
     });
     for (const Corpus* corpus : used) corpus->require_unwritten();
   });
+  if (!draws.empty() && !draws.front().set->corpus) compare_custom_samples(draws);
   if (config_.is_dpo()) cut_padding(batches, config_, world_);
   return batches;
 }
 
+void RunData::compare_custom_samples(std::span<const DrawnSample> draws) {
+  std::vector<double> extremes;  // a rank that has not read a sample changes neither of them
+  for (const double own : checksums_) extremes.insert(extremes.end(), {own, own > 0 ? -own : -DBL_MAX});
+  world_.max(extremes);
+  for (size_t i = 0; i < draws.size(); ++i) {
+    checksums_[i] = extremes[2 * i];
+    const ReferenceScores::Scores* scored = reference_.find(draws[i]);
+    const char* problem = nullptr;
+    if (checksums_[i] != -extremes[2 * i + 1]) {
+      problem = "differs between the ranks. A number must give the same sample on all of them";
+    } else if (scored != nullptr && scored->checksum != checksums_[i]) {
+      problem =
+          "is not the pair that the reference has scored. DPO reads all the pairs before a job's first step, so they "
+          "cannot be made during the run. Give changed pairs another name";
+    }
+    if (problem == nullptr) continue;
+    throw RecoverableError(AgreedError(
+        fmt::format("sample {} of the custom data '{}' {}", draws[i].number, draws[i].set->label, problem), 2));
+  }
+}
+
 void RunData::append(const DrawnSample& draw, Batch& batch) const {
   draw.set->samples->append_to(batch, draw.number, draw.set->masks);
-  batch.numbers.push_back(draw.number);
+  if (!draw.set->corpus) batch.numbers.push_back(draw.number);
   batch.is_validation = draw.set->validates;
   if (!config_.is_dpo()) return;
   const ReferenceScores::Scores* scores = reference_.find(draw);
-  for (const size_t side : {0, 1}) batch.reference.push_back(scores != nullptr ? scores->at(side) : NAN);
+  for (const size_t side : {0, 1}) batch.reference.push_back(scores != nullptr ? scores->sides.at(side) : NAN);
 }
 
 std::vector<std::pair<std::string, int64_t>> RunData::samples_of(int64_t step) const {

@@ -66,8 +66,14 @@ class RunData {
   /// RecoverableError. The time of reading counts on `timeline`, if there is one.
   std::vector<Batch> batches_of(const BatchShare& share, std::span<const DrawnSample> draws,
                                 Timeline* timeline = nullptr);
+  /// For each sample of the latest `batches_of`, a checksum of its tokens if they are custom data, and else 0. The same
+  /// on every rank.
+  const std::vector<double>& checksums() const { return checksums_; }
 
  private:
+  /// Collective over the world. Refuses custom samples that differ between the ranks, or from those that the reference
+  /// has scored, and gives every rank all the `checksums_`.
+  void compare_custom_samples(std::span<const DrawnSample> draws);
   void append(const DrawnSample& draw, Batch& batch) const;
   void read_together(FunctionRef<void()> read);
   const Dataset* find(const DatasetId& id) const;
@@ -82,6 +88,7 @@ class RunData {
   MaskOptions masks_;
   DataHistory history_;
   ReferenceScores reference_;
+  std::vector<double> checksums_;
 };
 
 }  // namespace lockstep

@@ -7,12 +7,13 @@
 
 namespace lockstep {
 
-CallbackRunner::CallbackRunner(const Callbacks& callbacks, RankContext& rank, ModelShard& model,
-                               std::shared_ptr<const Tokenizer> tokenizer, std::vector<int32_t> stops)
+CallbackRunner::CallbackRunner(const Callbacks& callbacks, RankContext& rank, ModelShard& model, const RunData& data,
+                               std::vector<int32_t> stops)
     : callbacks_(callbacks),
       rank_(rank),
+      data_(data),
       meetings_(rank.world),
-      model_(rank, model, meetings_, std::move(tokenizer), std::move(stops)) {
+      model_(rank, model, meetings_, data.tokenizer(), std::move(stops)) {
   meetings_.set_open(false);
   const std::array are_given = {static_cast<bool>(callbacks.before_step), static_cast<bool>(callbacks.after_step),
                                 static_cast<bool>(callbacks.after_evaluation), static_cast<bool>(callbacks.after_save)};
@@ -42,6 +43,13 @@ std::vector<Metric> CallbackRunner::take_metrics() {
   std::vector<Metric> metrics;
   for (const auto& [name, value] : std::exchange(reported_, {})) metrics.push_back({name, value});
   return metrics;
+}
+
+std::vector<int64_t> CallbackRunner::sample_numbers() const {
+  std::vector<int64_t> numbers;
+  if (!data_.is_custom() || step_ == 0 || !data_.can_draw(step_)) return numbers;
+  for (const DrawnSample& sample : data_.draws_of(step_)) numbers.push_back(sample.number);
+  return numbers;
 }
 
 void CallbackRunner::call(std::string_view name, int64_t step, FunctionRef<void()> callback) {

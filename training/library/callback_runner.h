@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lockstep/callbacks.h"
+#include "training/data/run_data.h"
 #include "training/library/sharded_model.h"
 
 namespace lockstep {
@@ -12,9 +13,9 @@ namespace lockstep {
 /// nothing without its callback, and throws a RecoverableError if the callback fails on any rank.
 class CallbackRunner : private RunHandle {
  public:
-  /// Collective over all ranks. `callbacks`, `rank` and `model` must outlive it; `tokenizer` may be null.
-  CallbackRunner(const Callbacks& callbacks, RankContext& rank, ModelShard& model,
-                 std::shared_ptr<const Tokenizer> tokenizer, std::vector<int32_t> stops);
+  /// Collective over all ranks. `callbacks`, `rank`, `model` and `data` must outlive it.
+  CallbackRunner(const Callbacks& callbacks, RankContext& rank, ModelShard& model, const RunData& data,
+                 std::vector<int32_t> stops);
 
   void before_step(int64_t step);
   void after_step(int64_t step, FunctionRef<std::vector<Metric>()> metrics);
@@ -29,6 +30,7 @@ class CallbackRunner : private RunHandle {
 
  private:
   int64_t step() const override { return step_; }
+  std::vector<int64_t> sample_numbers() const override;
   int rank() const override { return rank_.world.rank(); }
   int ranks() const override { return rank_.world.size(); }
   Model& model() override { return model_; }
@@ -41,6 +43,7 @@ class CallbackRunner : private RunHandle {
 
   const Callbacks& callbacks_;
   RankContext& rank_;
+  const RunData& data_;
   Meetings meetings_;
   ShardedModel model_;
   int64_t step_ = 0;

@@ -3,10 +3,23 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/io/checksum.h"
 #include "core/text.h"
 #include "training/library/meetings.h"
 
 namespace lockstep {
+namespace {
+
+void check_pair(const Sequence& chosen, const Sequence& rejected) {
+  const auto has_no_label = [](const Sequence& side) { return std::ranges::max(side.labels) < 0; };
+  if (has_no_label(chosen) || has_no_label(rejected))
+    refuse("nothing can be learnt from the pair, because its {} side has no label",
+           has_no_label(chosen) ? "chosen" : "rejected");
+  if (chosen.tokens == rejected.tokens && chosen.labels == rejected.labels)
+    refuse("nothing can be learnt from the pair, because its two sides are identical");
+}
+
+}  // namespace
 
 void check_sequence(const Sequence& sequence, int64_t vocab_size, int64_t seq_length) {
   const int64_t length = std::ssize(sequence.tokens);
@@ -30,6 +43,15 @@ void append_sequence(Batch& batch, const Sequence& sequence, const MaskOptions& 
   append_padded(batch, std::span(sequence.tokens).first(labels.size()), labels, masks);
 }
 
+double checksum_of_last(const Batch& batch, int64_t count) {
+  Checksum checksum;
+  for (int64_t i = batch.sequences - count; i < batch.sequences; ++i) {
+    for (const std::vector<int32_t>* ids : {&batch.tokens, &batch.labels})
+      checksum.add(std::as_bytes(std::span(*ids).subspan(i * batch.seq_length, batch.length_of(i))));
+  }
+  return 1 + exact_part_of(checksum);
+}
+
 void CustomSamples::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {
   const auto place = [&] { return fmt::format("sample {} of the custom data '{}'", sample, data_->name); };
   std::vector<Sequence> sequences;
@@ -41,6 +63,7 @@ void CustomSamples::append_to(Batch& batch, int64_t sample, const MaskOptions& m
              data_->sequences_per_sample);
     }
     for (const Sequence& sequence : sequences) check_sequence(sequence, vocab_size_, seq_length_);
+    if (are_pairs_) check_pair(sequences[0], sequences[1]);
   });
   for (const Sequence& sequence : sequences) append_sequence(batch, sequence, masks);
 }

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "core/error.h"
-#include "core/io/checksum.h"
 
 namespace lockstep {
 namespace {
@@ -32,6 +31,10 @@ std::string failure_of(std::string_view what, FunctionRef<void()> code) {
   }
 }
 
+double exact_part_of(const Checksum& checksum) {
+  return static_cast<double>(std::stoull(checksum.text().substr(0, 12), nullptr, 16));
+}
+
 void agree_on_failure(World& world, const std::string& failure) try {
   together(world, [&] {
     if (!failure.empty()) fail("{}", failure);
@@ -45,7 +48,7 @@ void Meetings::meet(std::string_view purpose, std::string_view arguments, const 
   Checksum checksum;
   checksum.add(purpose);
   checksum.add(arguments);
-  const auto mark = static_cast<double>(std::stoull(checksum.text().substr(0, 12), nullptr, 16));  // 48 bits are exact
+  const auto mark = exact_part_of(checksum);
   std::array largest = {failure.empty() ? 0.0 : 1.0, mark, -mark};
   world_.max(largest);
   if (largest[0] == 0 && largest[1] == -largest[2]) return;

@@ -51,13 +51,20 @@ std::vector<ReferenceBatch> batches_to_score(const ReferenceRequest& request, co
   return batches;
 }
 
+std::vector<Batch> read_pairs(RunData& data, const BatchShare& share, std::span<const DrawnSample> pairs) try {
+  return data.batches_of(share, pairs);
+} catch (const AgreedError& error) {
+  throw AgreedError(fmt::format("while DPO's reference scores the pairs, before the first step: {}", error.what()),
+                    error.exit_status());
+}
+
 /// Scores the batch's pairs that are not known, and returns their lines. Collective over all ranks.
 std::string score_batch(const ReferenceBatch& batch, RankContext& rank, ModelShard& model, RunData& data) {
   const std::vector<DrawnSample> pairs = batch.draws(data);
   const BatchShare share =
       batch.validation_set != nullptr ? rank.batch_share() : rank.batch_share(data.shape_of(batch.number));
   std::vector<double> sums(2 * pairs.size());
-  score_sequences(rank, model, data.batches_of(share, pairs), [&](int64_t sequence, std::span<const float> log_probs) {
+  score_sequences(rank, model, read_pairs(data, share, pairs), [&](int64_t sequence, std::span<const float> log_probs) {
     sums[sequence] = std::accumulate(log_probs.begin(), log_probs.end(), 0.0);
   });
   rank.world.sum(sums);  // one rank has each, and the others zeros
@@ -67,7 +74,7 @@ std::string score_batch(const ReferenceBatch& batch, RankContext& rank, ModelSha
   std::string lines;
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (data.reference().find(pairs[i]) == nullptr)
-      lines += data.reference().add(pairs[i], {sums[2 * i], sums[2 * i + 1]});
+      lines += data.reference().add(pairs[i], {{sums[2 * i], sums[2 * i + 1]}, data.checksums()[i]});
   }
   return lines;
 }

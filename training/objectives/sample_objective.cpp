@@ -48,8 +48,8 @@ std::vector<double> SampleObjective::weigh(const Batch& batch, std::span<const f
   const int64_t count = sequences_per_sample(rank_.config);
   for (int64_t i = 0; i < std::ssize(sequences) / count && failure_.empty(); ++i) {
     const int64_t place = batch.first_sequence / count + i;
-    const ScoredSample sample{batch.numbers.empty() ? place : batch.numbers[i], batch.is_validation,
-                              std::span(sequences).subspan(i * count, count)};
+    const ScoredSample sample{batch.numbers.empty() ? std::nullopt : std::optional(batch.numbers[i]),
+                              batch.is_validation, std::span(sequences).subspan(i * count, count)};
     const std::vector<double> tallies = tally(sample, std::span(predicted).subspan(i * count, count));
     failure_ = failure_of("the custom loss", [&] { record(place, loss_.value(sample), tallies); });
   }

@@ -181,7 +181,7 @@ ResumeState find_resume_state(Config& config, Need need, World& world, Log& log,
   if (resume.resumed) resume.init_source = confirm_init_source(*resume.resumed, config, world, log);
   if (resume.has_weights()) resolve_with(resume, config, ranks.value_or(world.size()), world, log);
   if (resume.resumed && need == Need::everything)
-    together(world, [&] { refuse_another_method(config, saved_config(*resume.resumed)); });
+    together(world, [&] { refuse_another_method(config, saved_config(*resume.resumed), resume.is_new_branch); });
   return resume;
 }
 

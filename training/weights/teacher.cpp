@@ -31,12 +31,14 @@ StoredTeacher open_known_teacher(const Config& config, const InitSource& record,
       if (has_the_weights_of(record, model, world)) return {std::move(model), record};
       problem = "has other weights than the run has learnt from";
     } catch (const AgreedError& error) {
-      problem = fmt::format("cannot be used ({})", error.what());
+      const std::string_view message = error.what();  // its later lines advise on a new run
+      problem = fmt::format("cannot be used ({})", message.substr(0, message.find('\n')));
     }
   }
   reject_teacher(config,
                  fmt::format("is {}, which {}. The run's teacher was {}.\n"
-                             "Put that back, or name a copy. To change the teacher, name the new one by another path",
+                             "Put that back, or name a copy. To change the teacher, name the new one by another path. "
+                             "To do without one, give training.objective=cross_entropy",
                              config.distill.teacher, problem, record.folder),
                  world);
 }
@@ -49,11 +51,17 @@ void StoredTeacher::load_into(Objective& objective, World& world) const {
 
 void adopt_teacher(Config& config, const ModelSpec& teacher) {
   if (teacher.vocab_size != config.model.vocab_size) {
+    const std::string hint =
+        config.model.init_from.empty() && teacher.vocab_size > config.model.vocab_size
+            ? fmt::format(". If the teacher only has spare ids after the same tokens, set model.vocab_size={}",
+                          teacher.vocab_size)
+            : "";
     config.reject(
         "distill.teacher",
         fmt::format("is {}, whose vocabulary has {} ids, but the student's has {}; distillation compares their "
-                    "probabilities id by id, so it needs one vocabulary",
-                    config.distill.teacher, with_commas(teacher.vocab_size), with_commas(config.model.vocab_size)));
+                    "probabilities id by id, so it needs one vocabulary{}",
+                    config.distill.teacher, with_commas(teacher.vocab_size), with_commas(config.model.vocab_size),
+                    hint));
   }
   if (teacher.has_learned_positions() && teacher.max_position_embeddings < config.data.seq_length) {
     config.reject("data.seq_length",

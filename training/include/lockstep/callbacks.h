@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "lockstep/metrics.h"
 #include "lockstep/model.h"
@@ -18,6 +19,8 @@ class RunHandle {
 
   /// In `before_step`, the step that is about to be taken; the first is 1. Otherwise the last that was taken.
   virtual int64_t step() const = 0;
+  /// The numbers for which that step asks the `CustomData`, over all ranks. Empty for data from files.
+  virtual std::vector<int64_t> sample_numbers() const = 0;
   /// This process's rank, from 0.
   virtual int rank() const = 0;
   virtual int ranks() const = 0;
@@ -25,7 +28,7 @@ class RunHandle {
   virtual Model& model() = 0;
 
   /// Adds the metric `custom/NAME` to the next line of metrics, which is the step's own unless this is `after_save`.
-  /// Rank 0's values count.
+  /// If no line follows, it goes into the log. Rank 0's values count.
   virtual void report(const std::string& name, double value) = 0;
   /// Saves the run and stops it before its next step, once any evaluation that is due has ended. It is enough that one
   /// rank asks. `reason` goes into the log, status.json and the TrainResult.
@@ -42,7 +45,8 @@ struct Callbacks {
   /// With `valid_loss` and the evaluation's other metrics.
   std::function<void(RunHandle& run, std::span<const Metric> metrics)> after_evaluation = {};
   /// Once the checkpoint of `saved_step` is whole and durable in `folder`. After a save in the background, the run has
-  /// gone on by then. The folder is not pruned before the callback returns.
+  /// gone on by then. The folder is not pruned before the callback returns. A resume does not call it again for that
+  /// checkpoint, even if it has thrown.
   std::function<void(RunHandle& run, int64_t saved_step, const std::string& folder)> after_save = {};
 };
 

@@ -32,11 +32,13 @@ inline Sequence sequence_of(std::span<const int32_t> prompt, std::span<const int
 /// 2 on the next B, and so on. A checkpoint records how far that count has come, and nothing else of the data.
 ///
 /// A rank asks only for its own data-parallel replica's samples, and may ask again. So a number must give the same
-/// sample on every rank, each time, and after a resume. Then no layout and no resume changes the training.
+/// sample on every rank, each time, and after a resume. Then no layout and no resume changes the training. Ranks
+/// that get different samples end the run with an error.
 struct CustomData {
   /// A resume under another name needs `checkpoint.accept_new_data`, and starts again from number 0.
   std::string name = {};
   /// Returns `sequences_per_sample` sequences. It is called on the training thread, after the step's `before_step`.
+  /// Under `training.objective: dpo` it is also called before a job's first step, for all the pairs of the run.
   std::function<std::vector<Sequence>(int64_t number)> sample = {};
   /// The samples in an epoch; 0 if there is no such thing. Training's numbers go on counting past it, and nothing is
   /// shuffled. Validation data needs it, and is asked for the numbers below it.

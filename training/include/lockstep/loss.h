@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <span>
 
 namespace lockstep {
@@ -23,8 +24,8 @@ struct ScoredSequence {
 };
 
 struct ScoredSample {
-  int64_t number = 0;          ///< in its dataset; for `CustomData`, the number that gave it
-  bool is_validation = false;  ///< the sample is of the validation data, and the weights are not used
+  std::optional<int64_t> number;  ///< the number for which `CustomData` gave it; nothing for data from files
+  bool is_validation = false;     ///< the sample is of the validation data, and the weights are not used
   std::span<const ScoredSequence> sequences;
 };
 
