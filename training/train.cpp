@@ -161,7 +161,7 @@ class TrainingJob {
 
   /// Adapters need their base for good, and DPO needs its reference for any pair that a later job meets.
   void hold_first_model(const ResumeState& resume) {
-    if (!config_.model.lora && !(config_.is_dpo() && !resume.continues())) return;
+    if (!config_.model.lora && (!config_.is_dpo() || resume.continues())) return;
     if (const std::optional<StoredModel> model = resume.first_model(config_, world_, log_))
       hold_base(*model, CheckpointStore(config_.run.dir), world_, log_);
   }
