@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/error.h"
 #include "model/experts/tally.h"
 #include "model/hugging_face/names.h"
 
