@@ -25,7 +25,7 @@ Loop::Loop(const Parts& parts, const ResumeState& resume, CheckpointMetadata met
       conditions_(conditions_of_job(config_, parts.rank.backend, resume.resumed, parts.log)),
       reporter_(parts.rank, parts.data, parts.folder, parts.log, counters_, parts.monitors.peak_flops()),
       saver_(CheckpointStore(config_.run.dir), config_.checkpoint.retention, parts.rank, parts.trainer, parts.log),
-      divergence_({.guess = loss_of_a_guess(config_).value_or(0),
+      divergence_({.guess = loss_of_a_guess(config_),
                    .patience = config_.training.divergence_patience,
                    .task = basis_of_training_loss(config_, parts.data),
                    .has_untrained_weights = !resume.has_weights()},
@@ -72,9 +72,8 @@ Status Loop::run(bool owes_evaluation) try {
   if (counters_.step > saved_step_) save(false);
   saver_.finish();  // a job that has taken no step since a save in the background
   announce_saves();
-  const std::vector<Metric> late = parts_.callbacks.take_metrics();  // no line of metrics follows
-  for (const Metric& metric : late)
-    parts_.log.info("{}: {}", metric.name, find_number(late, metric.name).value_or(NAN));
+  for (const Metric& metric : parts_.callbacks.take_metrics())  // no line of metrics follows
+    parts_.log.info("{}: {}", metric.name, metric.number().value_or(NAN));
   parts_.folder.require_in_place();
   reporter_.after_last_save();
   if (failure_) std::rethrow_exception(failure_);

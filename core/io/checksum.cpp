@@ -20,4 +20,8 @@ std::string Checksum::of(std::string_view text) {
   return checksum.text();
 }
 
+double checksum_as_double(const std::string& text) {
+  return static_cast<double>(std::stoull(text.substr(0, 12), nullptr, 16));
+}
+
 }  // namespace lockstep

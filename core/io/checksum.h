@@ -24,4 +24,7 @@ class Checksum {
   std::shared_ptr<XXH3_state_s> state_;
 };
 
+/// The first 48 bits of a checksum's `text`, which a double holds exactly. Checkpoints and caches store such numbers.
+double checksum_as_double(const std::string& text);
+
 }  // namespace lockstep

@@ -13,8 +13,7 @@ namespace {
 
 constexpr const char* kPeakState = "peak_flops";
 
-/// Collective over `world`. A hash of everything that a CPU job's peak depends on, in 48 bits so that a double holds it
-/// exactly.
+/// Collective over `world`. A hash of everything that a CPU job's peak depends on.
 double setting_of_the_peak(World& world, const Backend& backend, DType dtype, double cores_per_thread) {
   // The description names the instruction set and the number of threads.
   std::vector<std::string> settings = world.all_gather(
@@ -22,7 +21,7 @@ double setting_of_the_peak(World& world, const Backend& backend, DType dtype, do
   std::ranges::sort(settings);
   Checksum checksum;
   for (const std::string& setting : settings) checksum.add(setting);
-  return static_cast<double>(std::stoll(checksum.text().substr(0, 12), nullptr, 16));
+  return checksum_as_double(checksum.text());
 }
 
 double mean_over_ranks(World& world, double value) {

@@ -49,7 +49,7 @@ double checksum_of_last(const Batch& batch, int64_t count) {
     for (const std::vector<int32_t>* ids : {&batch.tokens, &batch.labels})
       checksum.add(std::as_bytes(std::span(*ids).subspan(i * batch.seq_length, batch.length_of(i))));
   }
-  return 1 + exact_part_of(checksum);
+  return 1 + checksum_as_double(checksum.text());
 }
 
 void CustomSamples::append_to(Batch& batch, int64_t sample, const MaskOptions& masks) {

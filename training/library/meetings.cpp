@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/io/checksum.h"
 
 namespace lockstep {
 namespace {
@@ -31,10 +32,6 @@ std::string failure_of(std::string_view what, FunctionRef<void()> code) {
   }
 }
 
-double exact_part_of(const Checksum& checksum) {
-  return static_cast<double>(std::stoull(checksum.text().substr(0, 12), nullptr, 16));
-}
-
 void agree_on_failure(World& world, const std::string& failure) try {
   together(world, [&] {
     if (!failure.empty()) fail("{}", failure);
@@ -48,7 +45,7 @@ void Meetings::meet(std::string_view purpose, std::string_view arguments, const 
   Checksum checksum;
   checksum.add(purpose);
   checksum.add(arguments);
-  const auto mark = exact_part_of(checksum);
+  const double mark = checksum_as_double(checksum.text());
   std::array largest = {failure.empty() ? 0.0 : 1.0, mark, -mark};
   world_.max(largest);
   if (largest[0] == 0 && largest[1] == -largest[2]) return;

@@ -4,16 +4,12 @@
 
 #include <exception>
 
-#include "core/io/checksum.h"
 #include "training/recoverable_error.h"
 
 namespace lockstep {
 
 /// Runs the caller's `code`. Returns a message that names it as `what` if it throws anything, and otherwise nothing.
 std::string failure_of(std::string_view what, FunctionRef<void()> code);
-
-/// 48 bits of a checksum, which ranks can compare by an all-reduce of doubles.
-double exact_part_of(const Checksum& checksum);
 
 /// Throws a RecoverableError on every rank if any has a `failure`. Collective over `world`.
 void agree_on_failure(World& world, const std::string& failure);

@@ -9,6 +9,8 @@
 #include <limits>
 #include <utility>
 
+#include "core/io/checksum.h"
+
 namespace lockstep {
 namespace {
 
@@ -32,14 +34,13 @@ double hopeless_above(double guess) { return guess + std::max(guess / 2, 1.0); }
 
 }  // namespace
 
-DivergenceDetector::DivergenceDetector(Setting setting, const NamedState& saved)
-    : setting_(std::move(setting)), guess_(setting_.guess) {
+DivergenceDetector::DivergenceDetector(Setting setting, const NamedState& saved) : setting_(std::move(setting)) {
   if (const auto numbers = saved.find(kDivergenceState); numbers != saved.end()) {
     std::array<double, sizeof(State) / sizeof(double)> members{};
     std::copy_n(numbers->second.begin(), std::min(members.size(), numbers->second.size()), members.begin());
     state_ = std::bit_cast<State>(members);
   }
-  const auto task = static_cast<double>(std::stoull(setting_.task.substr(0, 12), nullptr, 16));  // 48 bits are exact
+  const double task = checksum_as_double(setting_.task);
   // Another task does not excuse a loss that was high already.
   if (std::exchange(state_.task, task) != task && !has_blown_up() && state_.high_steps == 0)
     state_.count = state_.usual_step = 0;
@@ -53,13 +54,13 @@ NamedState DivergenceDetector::state() const {
 /// The margin for losses without noise. A quarter of the way to guessing is about where a model lands that has kept
 /// only the tokens' frequencies.
 double DivergenceDetector::least_margin() const {
-  return std::max({(guess_ - state_.level) / 4, state_.level / 4, 0.5});
+  return std::max({(setting_.guess - state_.level) / 4, state_.level / 4, 0.5});
 }
 
 double DivergenceDetector::margin() const { return std::max(least_margin(), 3 * state_.scatter); }
 
 double DivergenceDetector::ceiling() const {
-  return state_.first_loss > guess_ ? kHardestData * guess_ : hopeless_above(guess_);
+  return state_.first_loss > setting_.guess ? kHardestData * setting_.guess : hopeless_above(setting_.guess);
 }
 
 /// The first loss on a task comes from weights that no step on it has touched, so it tells how hard the task is. Later
@@ -67,10 +68,11 @@ double DivergenceDetector::ceiling() const {
 std::optional<std::string> DivergenceDetector::begin_task(double loss) {
   State& state = state_;
   state.first_loss = std::exchange(setting_.has_untrained_weights, false) ? 0 : loss;
-  state.level = state.recent = state.first_loss > 0 ? loss : guess_;
+  state.level = state.recent = state.first_loss > 0 ? loss : setting_.guess;
   state.scatter = 0;
-  if (state.level <= hopeless_above(guess_)) return std::nullopt;
-  return fmt::format("the loss begins at {:.4g}, where guessing gives {:.4g}.\n{}", loss, guess_, kUnsuitedData);
+  if (state.level <= hopeless_above(setting_.guess)) return std::nullopt;
+  return fmt::format("the loss begins at {:.4g}, where guessing gives {:.4g}.\n{}", loss, setting_.guess,
+                     kUnsuitedData);
 }
 
 std::optional<std::string> DivergenceDetector::add(const Step& step) {
@@ -127,11 +129,12 @@ void DivergenceDetector::begin_blow_up(int64_t onset) {
 
 void DivergenceDetector::follow_blow_up(const Step& step) {
   State& state = state_;
-  if (state.recent <= std::min(state.level + margin() / 2, (guess_ + ceiling()) / 2)) {
+  if (state.recent <= std::min(state.level + margin() / 2, (setting_.guess + ceiling()) / 2)) {
     state.onset = 0;
     return;
   }
-  state.window_excess += (step.loss - std::min(state.level, guess_) - state.window_excess) / ++state.window_steps;
+  state.window_excess +=
+      (step.loss - std::min(state.level, setting_.guess) - state.window_excess) / ++state.window_steps;
   if (2 * state.window_steps < static_cast<double>(setting_.patience)) return;
   has_lasted_ = state.last_window_excess > 0 && state.window_excess > kHealing * state.last_window_excess;
   state.last_window_excess = std::exchange(state.window_excess, 0);
@@ -192,7 +195,7 @@ std::string DivergenceDetector::diagnosis() const {
   if (!has_blown_up()) return "";
   const std::string past = state_.usual_step > 0 ? fmt::format("it was {:.4g} and ", state_.usual_recent) : "";
   return fmt::format("the loss has been far too high since step {}: it is {:.4g}, where {}guessing gives {:.4g}.\n{}",
-                     static_cast<int64_t>(state_.onset), state_.last_loss, past, guess_, likely_cause());
+                     static_cast<int64_t>(state_.onset), state_.last_loss, past, setting_.guess, likely_cause());
 }
 
 std::string DivergenceDetector::likely_cause() const {

@@ -100,7 +100,6 @@ class DivergenceDetector {
   std::string likely_cause() const;
 
   Setting setting_;
-  double guess_;
   State state_;
   bool has_lasted_ = false;
 };

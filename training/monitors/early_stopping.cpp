@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/io/checksum.h"
 #include "core/text.h"
 
 namespace lockstep {
@@ -20,7 +21,7 @@ EarlyStopping::EarlyStopping(const NamedState& saved) {
 
 void EarlyStopping::add(int64_t step, double loss, const std::string& basis) {
   const auto now = static_cast<double>(step);
-  const auto hash = static_cast<double>(std::stoull(basis.substr(0, 12), nullptr, 16));  // 48 bits are exact
+  const double hash = checksum_as_double(basis);
   if (now <= state_.last_step) return;
   if (hash != state_.basis || loss < state_.best_loss) {
     state_ = {hash, now, now, loss, 0};

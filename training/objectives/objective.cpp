@@ -32,8 +32,7 @@ std::unique_ptr<Objective> make_objective(RankContext& rank) {
   return std::make_unique<CrossEntropyObjective>(rank);
 }
 
-std::optional<double> loss_of_a_guess(const Config& config) {
-  if (config.has_a_custom_loss()) return std::nullopt;
+double loss_of_a_guess(const Config& config) {
   return config.is_dpo() ? pair_loss(config.dpo, 0).value : std::log(static_cast<double>(config.model.vocab_size));
 }
 

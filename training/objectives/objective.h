@@ -54,7 +54,7 @@ class Objective {
 /// The objective that `training.objective` names. A teacher's weights start as zeros. Collective over all ranks.
 std::unique_ptr<Objective> make_objective(RankContext& rank);
 
-/// The loss of a model that has learnt nothing; nothing for a custom loss, whose scale is not known.
-std::optional<double> loss_of_a_guess(const Config& config);
+/// The loss of a model that has learnt nothing. It says nothing of a custom loss, whose scale is not known.
+double loss_of_a_guess(const Config& config);
 
 }  // namespace lockstep

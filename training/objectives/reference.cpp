@@ -114,9 +114,7 @@ class ReferenceWriter {
 
 }  // namespace
 
-std::filesystem::path reference_path(const CheckpointStore& store, const Config& config,
-                                     const InitSource& first_weights) {
-  const InitSource& first = first_weights;
+std::filesystem::path reference_path(const CheckpointStore& store, const Config& config, const InitSource& first) {
   std::string text =
       fmt::format("{} {} {} {} {} {} {}; {} {} {}", first.fingerprint, first.values_checksum, first.seed,
                   first.deviation, first.embedding_deviation, first.residual_deviation, first.head_deviation,

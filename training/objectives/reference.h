@@ -10,9 +10,8 @@
 namespace lockstep {
 
 /// The file beside the checkpoints in `store` that has the reference's scores. Its name covers all that decides them
-/// but the data: the weights, the model's maths, the length and the precision. The config must be fully resolved.
-std::filesystem::path reference_path(const CheckpointStore& store, const Config& config,
-                                     const InitSource& first_weights);
+/// but the data: the `first` weights, the model's maths, the length and the precision. The config must be resolved.
+std::filesystem::path reference_path(const CheckpointStore& store, const Config& config, const InitSource& first);
 
 struct ReferenceRequest {
   Range steps;                      ///< whose batches need scores
