@@ -34,7 +34,7 @@ lockstep_layer(training
           plan/admission.cpp plan/costs.cpp plan/dry_run.cpp plan/estimate.cpp plan/hardware.cpp plan/headroom.cpp
           plan/host_memory.cpp plan/layout_search.cpp plan/measurement.cpp plan/op_work.cpp plan/plan.cpp
           plan/presentation.cpp plan/rough_model.cpp plan/simulated_step.cpp plan/simulation.cpp
-          weights/adapter_base.cpp weights/frozen_head.cpp weights/identity.cpp weights/lineage.cpp weights/loading.cpp
+          weights/frozen_head.cpp weights/held_model.cpp weights/identity.cpp weights/lineage.cpp weights/loading.cpp
           weights/model_files.cpp weights/resume_state.cpp weights/stored_model.cpp weights/teacher.cpp
           ${CMAKE_CURRENT_BINARY_DIR}/plan/profiles.cpp
   USES core cpu parallel data model optim monitoring

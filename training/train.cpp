@@ -15,8 +15,8 @@
 #include "training/generation.h"
 #include "training/loop.h"
 #include "training/objectives/reference.h"
-#include "training/weights/adapter_base.h"
 #include "training/weights/frozen_head.h"
+#include "training/weights/held_model.h"
 #include "training/weights/identity.h"
 #include "training/weights/lineage.h"
 #include "training/weights/teacher.h"
@@ -163,11 +163,12 @@ class TrainingJob {
   void hold_first_model(const ResumeState& resume) {
     if (!config_.model.lora && (!config_.is_dpo() || resume.continues())) return;
     if (const std::optional<StoredModel> model = resume.first_model(config_, world_, log_))
-      hold_base(*model, CheckpointStore(config_.run.dir), world_, log_);
+      hold_model(*model, CheckpointStore(config_.run.dir), world_, log_);
   }
 
-  /// Returns the teacher's record, with its checksums.
+  /// Loads the teacher, and holds it for later jobs. Returns its record, with its checksums.
   InitSource load_teacher(const StoredTeacher& teacher, Trainer& trainer) {
+    hold_model(teacher.model, CheckpointStore(config_.run.dir).of_teachers(), world_, log_);
     InitSource record = teacher.record;
     if (record.values_checksum.empty()) identify(teacher.model, record, world_);
     teacher.load_into(trainer.objective(), world_);

@@ -44,11 +44,27 @@ TEST_F(Distillation, ResumesOnAnyLayoutWithTheSameTeacher) {
   EXPECT_NEAR(std::log(double{result["perplexity"]}), last["valid_lm_loss"], 1e-9);
   EXPECT_TRUE(contains(succeed("lockstep verify run --replay").out, "every bit agrees"));
 
-  succeed("mv teacher/checkpoints/step-00000020 copy");
+  succeed("rm -r run/checkpoints/teachers && mv teacher/checkpoints/step-00000020 copy");
   expect_refusal(bitwise + "training.train_iters=5", "has other weights than the run has learnt from");
   EXPECT_TRUE(contains(succeed(bitwise + "training.train_iters=5 distill.teacher=copy").out, "distill.teacher: "));
   succeed(
-      "rm -r teacher copy; lockstep eval run training.objective=cross_entropy && lockstep export run --output model");
+      "rm -r teacher copy run/checkpoints/teachers; lockstep eval run training.objective=cross_entropy && lockstep "
+      "export run --output model");
+}
+
+TEST_F(Distillation, TheRunOutlivesItsTeacher) {
+  succeed("lockstep export teacher --output folder && cp -r teacher base");
+  succeed(kTrain + "run.dir=adapters model=null model.init_from=base lora.rank=2 && rm -r base");
+  for (const std::string teacher : {"teacher", "folder", "adapters"}) {
+    SCOPED_TRACE(teacher);
+    const std::string train = distil + "run.bitwise=true distill.teacher=" + teacher + " ";
+    succeed("rm -rf run whole branch && " + train + "run.dir=whole && " + train + "run.exit_interval=2");
+    succeed("rm -r " + teacher + " && mkdir run/checkpoints/teachers/base-0.partial");
+    succeed(train + "run.dir=branch run.branch_from=run training.train_iters=3");
+    EXPECT_FALSE(contains(succeed("mpirun -n 2 " + train).out, "no tokenizer"));
+    EXPECT_EQ(tensors("run"), tensors("whole"));
+    succeed("test ! -e run/checkpoints/teachers/base-0.partial && rm -r run && lockstep eval branch");
+  }
 }
 
 TEST_F(Distillation, ThePlanHasTheTeachersMemory) {

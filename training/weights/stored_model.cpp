@@ -103,22 +103,28 @@ StoredModel model_in(const Checkpoint& checkpoint, const std::string& base_name,
 std::vector<std::string> places_of_init_source(const Checkpoint& checkpoint, const InitSource& init_source,
                                                const std::string& init_from, World& world) {
   if (!init_from.empty() && init_from != saved_config(checkpoint).model.init_from) return {init_from};
+  std::vector<std::string> places =
+      places_of_record(checkpoint, CheckpointStore::base_name(init_source.fingerprint), init_source.folder, world);
+  if (!init_from.empty() || places.empty()) places.push_back(init_from.empty() ? init_source.folder : init_from);
+  return places;
+}
+
+}  // namespace
+
+std::vector<std::string> places_of_record(const Checkpoint& checkpoint, const fs::path& held, const fs::path& original,
+                                          World& world) {
   const fs::path store = ((checkpoint.folder() / "..").lexically_normal() / "").parent_path();
-  const std::string held = CheckpointStore::base_name(init_source.fingerprint);
   std::vector<std::string> places;
   // The checkpoint may be a link into its store, or the store may hold a link to it.
-  for (const fs::path& place : {store / held, checkpoint.folder() / ".." / held, fs::path(init_source.folder)}) {
+  for (const fs::path& place : {store / held, checkpoint.folder() / ".." / held, original}) {
     const bool is_new = first_rank_finds(world, [&] {
       std::error_code error;
       return !is_missing(place) && (places.empty() || !fs::equivalent(place, places.back(), error));
     });
     if (is_new) places.push_back(place);
   }
-  if (!init_from.empty() || places.empty()) places.push_back(init_from.empty() ? init_source.folder : init_from);
   return places;
 }
-
-}  // namespace
 
 bool names_fixed_weights(const std::string& name) {
   return !is_missing(name) && (is_hugging_face_folder(name) || CheckpointStore::names_a_checkpoint(name));

@@ -48,6 +48,11 @@ bool names_fixed_weights(const std::string& name);
 /// must have one rank.
 Config config_of_model(const std::string& name, World& world, Log& log);
 
+/// Collective over `world`. Where a model that the checkpoint records may still be: first the run's own copy, at the
+/// path `held` beside the checkpoint, and then the `original`. Places that do not exist are left out.
+std::vector<std::string> places_of_record(const Checkpoint& checkpoint, const std::filesystem::path& held,
+                                          const std::filesystem::path& original, World& world);
+
 /// Collective over `world`. Opens the model that a checkpoint's run began with, which must be unchanged; nothing if the
 /// run began with random weights. It is sought beside the checkpoint, where a LoRA run keeps it, then at its recorded
 /// folder, then at `init_from`. If `init_from` differs from the checkpoint's, it is sought only there.

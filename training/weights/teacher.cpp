@@ -22,10 +22,14 @@ StoredTeacher open_new_teacher(const Config& config, World& world, Log& log) try
   reject_teacher(config, std::string("cannot be used: ") + error.what(), world);
 }
 
-/// The recorded folder comes first, because a run may have trained further, and a hub id may have a new revision.
-StoredTeacher open_known_teacher(const Config& config, const InitSource& record, World& world, Log& log) {
+/// `distill.teacher` comes last, because a run may have trained further, and a hub id may have a new revision.
+StoredTeacher open_known_teacher(const Config& config, const Checkpoint& resumed, const InitSource& record,
+                                 World& world, Log& log) {
+  const auto held = std::filesystem::path(kTeachersFolder) / CheckpointStore::base_name(record.fingerprint);
+  std::vector<std::string> places = places_of_record(resumed, held, record.folder, world);
+  places.push_back(config.distill.teacher);
   std::string problem;
-  for (const std::string& place : {record.folder, config.distill.teacher}) {
+  for (const std::string& place : places) {
     try {
       StoredModel model = open_model(place, world, log);
       if (has_the_weights_of(record, model, world)) return {std::move(model), record};
@@ -77,7 +81,8 @@ std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* token
   const std::optional<InitSource> known = resumed && saved_config(*resumed).distill.teacher == config.distill.teacher
                                               ? resumed->manifest().teacher
                                               : std::nullopt;
-  StoredTeacher teacher = known ? open_known_teacher(config, *known, world, log) : open_new_teacher(config, world, log);
+  StoredTeacher teacher = known && resumed ? open_known_teacher(config, *resumed, *known, world, log)
+                                           : open_new_teacher(config, world, log);
   const Tokenizer* theirs = teacher.model.tokenizer.tokenizer.get();
   together(world, [&] {
     adopt_teacher(config, teacher.model.config().model);
@@ -89,7 +94,7 @@ std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* token
     }
     resolve_layout(config, world.size());
   });
-  if (tokenizer == nullptr || theirs == nullptr)
+  if (!known && (tokenizer == nullptr || theirs == nullptr))  // the run's own copy may have no tokenizer
     log.info("the teacher or the student has no tokenizer, so only the sizes of their vocabularies are compared");
   return teacher;
 }

@@ -18,8 +18,8 @@ struct StoredTeacher {
 void adopt_teacher(Config& config, const ModelSpec& teacher);
 
 /// Collective over `world`. Nothing unless the objective is distillation. Opens the teacher, adopts it, and checks the
-/// layout for it. `tokenizer` is the student's, or null. If the checkpoint `resumed` has a teacher of the same name, it
-/// must have the same weights.
+/// layout for it. `tokenizer` is the student's, or null. If the checkpoint `resumed` has a teacher of the same name,
+/// that very one is opened, from the run's own copy if there is one.
 std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* tokenizer,
                                           const std::optional<Checkpoint>& resumed, World& world, Log& log);
 

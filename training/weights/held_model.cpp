@@ -1,4 +1,4 @@
-#include "training/weights/adapter_base.h"
+#include "training/weights/held_model.h"
 
 #include <algorithm>
 
@@ -51,29 +51,29 @@ bool try_to_link(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-void hold_base(const StoredModel& base, const CheckpointStore& store, World& world, Log& log) {
-  if (base.base) hold_base(*base.base, store, world, log);
-  const fs::path home = store.folder_of_base(base.fingerprint);
+void hold_model(const StoredModel& model, const CheckpointStore& store, World& world, Log& log) {
+  if (model.base) hold_model(*model.base, store, world, log);
+  const fs::path home = store.folder_of_base(model.fingerprint);
   std::error_code absent;
-  if (first_rank_finds(world, [&] { return fs::equivalent(base.folder, home, absent); })) return;
+  if (first_rank_finds(world, [&] { return fs::equivalent(model.folder, home, absent); })) return;
 
-  const fs::path draft = store.draft_of_base(base.fingerprint);
-  world.heartbeat()->begin("the copying of " + base.folder.string());
+  const fs::path draft = store.draft_of_base(model.fingerprint);
+  world.heartbeat()->begin("the copying of " + model.folder.string());
   together(world, [&] {
     make_folder(draft);
-    for (size_t i = world.rank(); i < base.weight_files.size(); i += world.size()) {
-      const fs::path from = base.folder / base.weight_files[i];
-      const fs::path to = draft / base.weight_files[i];
-      if (!is_immutable(base) || !try_to_link(from, to)) copy_durably(from, to, *world.heartbeat());
+    for (size_t i = world.rank(); i < model.weight_files.size(); i += world.size()) {
+      const fs::path from = model.folder / model.weight_files[i];
+      const fs::path to = draft / model.weight_files[i];
+      if (!is_immutable(model) || !try_to_link(from, to)) copy_durably(from, to, *world.heartbeat());
     }
   });
   together(world, [&] {
     if (world.rank() != 0) return;
-    for (const std::string& name : companion_files(base))
-      copy_durably(base.folder / name, draft / name, *world.heartbeat());
-    store.commit_base(base.fingerprint);
+    for (const std::string& name : companion_files(model))
+      copy_durably(model.folder / name, draft / name, *world.heartbeat());
+    store.commit_base(model.fingerprint);
   });
-  log.info("the run holds its own link or copy of the base {}, as {}", base.folder.string(), home.string());
+  log.info("the run holds its own link or copy of {}, as {}", model.folder.string(), home.string());
 }
 
 }  // namespace lockstep
