@@ -17,7 +17,6 @@
 #include "training/objectives/reference.h"
 #include "training/weights/frozen_head.h"
 #include "training/weights/held_model.h"
-#include "training/weights/identity.h"
 #include "training/weights/lineage.h"
 #include "training/weights/teacher.h"
 
@@ -166,15 +165,6 @@ class TrainingJob {
       hold_model(*model, CheckpointStore(config_.run.dir), world_, log_);
   }
 
-  /// Loads the teacher, and holds it for later jobs. Returns its record, with its checksums.
-  InitSource load_teacher(const StoredTeacher& teacher, Trainer& trainer) {
-    hold_model(teacher.model, CheckpointStore(config_.run.dir).of_teachers(), world_, log_);
-    InitSource record = teacher.record;
-    if (record.values_checksum.empty()) identify(teacher.model, record, world_);
-    teacher.load_into(trainer.objective(), world_);
-    return record;
-  }
-
   /// Returns false if the job was told to stop first.
   bool score_reference(const ResumeState& resume, const InitSource& first_weights, RankContext& rank, ModelShard& model,
                        RunData& data) {
@@ -205,10 +195,11 @@ class TrainingJob {
     try {
       hold_first_model(resume);
       CheckpointMetadata metadata = resume.checkpoint_metadata(config_, data.sets(), world_);
+      if (teacher) metadata.teacher = teacher->hold(CheckpointStore(config_.run.dir), world_, log_);
       RankContext rank(config_, *placement.world, *placement.backend);
       Trainer trainer(rank, Trainer::Weights::to_be_loaded);
       log_model_and_layout(rank, trainer.model(), log_);
-      if (teacher) metadata.teacher = load_teacher(*teacher, trainer);
+      if (teacher) teacher->load_into(trainer.objective(), world_);
       teacher.reset();
       resume.load_initial_weights(config_, trainer.parameters(), world_);
       if (!score_reference(resume, metadata.init_source, rank, trainer.model(), data)) {

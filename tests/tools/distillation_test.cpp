@@ -44,11 +44,11 @@ TEST_F(Distillation, ResumesOnAnyLayoutWithTheSameTeacher) {
   EXPECT_NEAR(std::log(double{result["perplexity"]}), last["valid_lm_loss"], 1e-9);
   EXPECT_TRUE(contains(succeed("lockstep verify run --replay").out, "every bit agrees"));
 
-  succeed("rm -r run/checkpoints/teachers && mv teacher/checkpoints/step-00000020 copy");
+  succeed("rm -r run/checkpoints/teacher-* && mv teacher/checkpoints/step-00000020 copy");
   expect_refusal(bitwise + "training.train_iters=5", "has other weights than the run has learnt from");
   EXPECT_TRUE(contains(succeed(bitwise + "training.train_iters=5 distill.teacher=copy").out, "distill.teacher: "));
   succeed(
-      "rm -r teacher copy run/checkpoints/teachers; lockstep eval run training.objective=cross_entropy && lockstep "
+      "rm -r teacher copy run/checkpoints/teacher-*; lockstep eval run training.objective=cross_entropy && lockstep "
       "export run --output model");
 }
 
@@ -59,12 +59,37 @@ TEST_F(Distillation, TheRunOutlivesItsTeacher) {
     SCOPED_TRACE(teacher);
     const std::string train = distil + "run.bitwise=true distill.teacher=" + teacher + " ";
     succeed("rm -rf run whole branch && " + train + "run.dir=whole && " + train + "run.exit_interval=2");
-    succeed("rm -r " + teacher + " && mkdir run/checkpoints/teachers/base-0.partial");
+    succeed("rm -r " + teacher + " && mkdir $(echo run/checkpoints/teacher-*)/base-0.partial");
     succeed(train + "run.dir=branch run.branch_from=run training.train_iters=3");
     EXPECT_FALSE(contains(succeed("mpirun -n 2 " + train).out, "no tokenizer"));
     EXPECT_EQ(tensors("run"), tensors("whole"));
-    succeed("test ! -e run/checkpoints/teachers/base-0.partial && rm -r run && lockstep eval branch");
+    succeed("test ! -e run/checkpoints/teacher-*/base-0.partial && rm -r run && lockstep eval branch");
   }
+}
+
+TEST_F(Distillation, TeachersWithTheSameWeightsStayApart) {
+  succeed("lockstep export teacher --output first && cp -r first second");
+  succeed("sed -i -E 's/(_eps[a-z]*.: *)[-0-9.e]+/\\10.5/' second/config.json");
+  const std::string train = distil + "run.bitwise=true checkpoint.save_interval=1 checkpoint.keep=9 ";
+  succeed(train + "distill.teacher=first run.exit_interval=2 && cp -r run same");
+  succeed(train + "distill.teacher=second");
+  EXPECT_TRUE(contains(succeed("lockstep verify run --replay --from 1").out, "every bit agrees"));
+
+  // Another spelling is no other teacher.
+  succeed("mv first original && cp -r second first && " + train + "run.dir=whole distill.teacher=original");
+  succeed("cp -r same bare && " + train + "run.dir=same distill.teacher=./first/");
+  EXPECT_EQ(tensors("same"), tensors("whole"));
+  EXPECT_NE(tensors("run"), tensors("whole"));
+  expect_refusal("rm -r bare/checkpoints/teacher-* && " + train + "run.dir=bare distill.teacher=first",
+                 "has another config");
+}
+
+TEST_F(Distillation, ADamagedCopyOfTheTeacherIsNamed) {
+  succeed(distil + "run.exit_interval=2 && rm -r teacher");
+  EXPECT_TRUE(contains(succeed("lockstep inspect run").out, "checkpoints/teacher-"));
+  succeed("truncate -s -4 run/checkpoints/teacher-*/base-*/weights-*");
+  expect_refusal(distil, "is damaged");
+  expect_refusal("lockstep inspect run", "damaged");
 }
 
 TEST_F(Distillation, ThePlanHasTheTeachersMemory) {

@@ -14,6 +14,7 @@
 #include "training/config/parse.h"
 #include "training/data/batch_text.h"
 #include "training/weights/resume_state.h"
+#include "training/weights/teacher.h"
 
 namespace lockstep {
 namespace {
@@ -50,7 +51,7 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
     facts["began_with"] = init_source.folder;
   if (config.training.objective != ObjectiveKind::cross_entropy)
     facts["objective"] = values_of(config).at("training.objective");
-  if (manifest.teacher) facts["teacher"] = manifest.teacher->folder;
+  if (manifest.teacher) facts["teacher"] = manifest.teacher->weights.folder;
   if (manifest.branch) facts["branched_from"] = manifest.branch->folder;
   const Standing standing = standing_or_none(folder);
   if (standing.validation) facts["valid_loss"] = standing.validation->loss;
@@ -82,6 +83,14 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
 std::string describe_base(const Checkpoint& checkpoint, World& world, Log& log, bool& is_whole) try {
   const std::optional<StoredModel> base = open_init_source(checkpoint, "", world, log);
   return base ? base->folder.string() + ": ok" : "drawn from the seed";
+} catch (const AgreedError& error) {
+  is_whole = false;
+  return error.what();
+}
+
+std::string describe_teacher(const Checkpoint& checkpoint, const TeacherRecord& record, World& world, Log& log,
+                             bool& is_whole) try {
+  return open_recorded_teacher(checkpoint, record, world, log).model.folder.string() + ": ok";
 } catch (const AgreedError& error) {
   is_whole = false;
   return error.what();
@@ -128,6 +137,9 @@ Json describe_checkpoints(const fs::path& path, World& world, Log& log, bool& is
   if (newest && newest->folder() != path) facts["kept"] = describe_retention(store_at(path), *newest);
   if (newest && (saved_config(*newest).model.lora || saved_config(*newest).is_dpo()))
     facts["base"] = describe_base(*newest, world, log, is_whole);
+  if (const std::optional<TeacherRecord> teacher = newest ? newest->manifest().teacher : std::nullopt;
+      newest && teacher)
+    facts["teacher_copy"] = describe_teacher(*newest, *teacher, world, log, is_whole);
   return facts;
 }
 

@@ -98,7 +98,8 @@ std::string manifest_text(const Manifest& manifest) {
       {"shapes", manifest.shapes},
       {"files", manifest.files}};
   if (const int64_t tokens = manifest.counters.num_tokens; tokens > 0) members.front().second["num_tokens"] = tokens;
-  if (manifest.teacher) members.emplace_back("teacher", json_of(*manifest.teacher));
+  if (manifest.teacher)
+    members.emplace_back("teacher", json_of(manifest.teacher->weights)).second["key"] = manifest.teacher->key;
   std::string rest = fmt::format("\"format\": {}", Manifest::kFormat);
   for (const auto& [name, value] : members) {
     rest += fmt::format(",\n\"{}\": {}", name, dump_json(value));
@@ -132,7 +133,8 @@ Manifest parse_manifest(std::string_view text) try {
     manifest.init_source = init_source_from(init_source);
   if (const Json branch = json.value("branch", Json()); !branch.is_null()) manifest.branch = branch.get<BranchPoint>();
   manifest.counters.num_tokens = json.at("counters").value("num_tokens", int64_t{0});
-  if (json.contains("teacher")) manifest.teacher = init_source_from(json.at("teacher"));
+  if (const Json teacher = json.value("teacher", Json()); !teacher.is_null())
+    manifest.teacher = TeacherRecord{init_source_from(teacher), teacher.value("key", "")};
   check_pieces(manifest);
   return manifest;
 } catch (const Json::exception& error) {

@@ -37,6 +37,12 @@ struct InitSource {
   std::string values_checksum;
 };
 
+/// The model that `distill.teacher` named.
+struct TeacherRecord {
+  InitSource weights;  ///< only its name, folder, fingerprint and checksums
+  std::string key;     ///< a checksum of its values and its architecture, which names the run's own copy
+};
+
 /// The checkpoint of another run that this run was branched from (`run.branch_from`).
 struct BranchPoint {
   std::string folder;  ///< the checkpoint's path at the time of the branch
@@ -86,7 +92,7 @@ struct Manifest {
   std::string tokenizer;                  ///< the tokenizer's name; empty if it is not known
   std::optional<InitSource> init_source;  ///< absent in format 1
   std::optional<BranchPoint> branch;
-  std::optional<InitSource> teacher;  ///< `distill.teacher`: its name, folder, fingerprint and checksums
+  std::optional<TeacherRecord> teacher;
   Conditions conditions;
   std::string digest;  ///< see `StateChecksums`; empty in checkpoints that were saved without one
   int ranks = 0;       ///< the world size of the job that saved the checkpoint

@@ -117,9 +117,9 @@ void CheckpointStore::commit_base(const std::string& fingerprint) const {
   rename_durably(draft_of_base(fingerprint), folder_of_base(fingerprint));
 }
 
-CheckpointStore CheckpointStore::of_teachers() const {
+CheckpointStore CheckpointStore::of_teacher(const std::string& key) const {
   CheckpointStore inner = *this;
-  inner.path_ /= kTeachersFolder;
+  inner.path_ /= teacher_name(key);
   return inner;
 }
 
@@ -127,10 +127,8 @@ bool CheckpointStore::has_had_one() const { return !is_missing(path_ / kMarker);
 
 void CheckpointStore::prepare() const {
   make_folder(draft_of(0, "trial"));
-  for (const fs::path& folder : {path_, path_ / kTeachersFolder}) {
-    for (const std::string& name : names_in(folder)) {
-      if (names_a_draft(name)) remove_folder(folder / name);
-    }
+  for (const std::string& name : names_in(path_)) {
+    if (names_a_draft(name)) remove_folder(path_ / name);
   }
 }
 

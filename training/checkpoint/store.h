@@ -9,7 +9,6 @@
 namespace lockstep {
 
 inline constexpr const char* kManifestFile = "manifest.json";
-inline constexpr const char* kTeachersFolder = "teachers";
 
 /// Reads a checkpoint's manifest. Failures are InputErrors, whose messages speak of "its manifest.json".
 Manifest read_manifest(const std::filesystem::path& checkpoint);
@@ -53,9 +52,10 @@ class CheckpointStore {
   std::filesystem::path draft_of_base(const std::string& fingerprint) const;
   void commit_base(const std::string& fingerprint) const;
   static std::string base_name(const std::string& fingerprint) { return "base-" + fingerprint; }
-  /// The store inside this one whose `folder_of_base` holds a teacher. It is apart, because a teacher can have the
-  /// fingerprint of the student's base and yet other weights.
-  CheckpointStore of_teachers() const;
+  /// The store inside this one whose `folder_of_base` holds the teacher with this key. Each has its own, because models
+  /// with one fingerprint can still differ.
+  CheckpointStore of_teacher(const std::string& key) const;
+  static std::filesystem::path teacher_name(const std::string& key) { return "teacher-" + key; }
   /// Where a DPO run keeps the log-probabilities of the reference that has this key.
   std::filesystem::path file_of_reference(const std::string& key) const {
     return path_ / ("reference-" + key + ".txt");

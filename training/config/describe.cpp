@@ -72,6 +72,18 @@ ConfigValues values_of(Config config) {
   return values;
 }
 
+std::string describe_architecture(const Config& config) {
+  const ConfigValues values = values_of(config);
+  Config defaults;
+  std::string text;
+  for (const Key& key : keys_of(defaults)) {
+    const auto value = values.find(key.name);
+    if (key.is(kArchitecture) && value != values.end() && value->second != key.field.write())
+      text += fmt::format("; {} {}", key.name, value->second);
+  }
+  return text;
+}
+
 std::string key_help() {
   return by_section(
       {}, [](std::string_view /*section*/) { return "\n"; },

@@ -12,6 +12,10 @@ std::string config_as_yaml(Config config);
 using ConfigValues = std::map<std::string, std::string, std::less<>>;
 ConfigValues values_of(Config config);
 
+/// The keys of the model's architecture, as text for a checksum. It has only those that differ from the defaults, so
+/// that a later version's new keys do not change it.
+std::string describe_architecture(const Config& config);
+
 /// Each key with its default and its help, for a terminal.
 std::string key_help();
 /// Each key with its default and its help, as Markdown: the contents of docs/config.md.

@@ -10,7 +10,6 @@
 #include "core/system/stopwatch.h"
 #include "core/text.h"
 #include "training/config/describe.h"
-#include "training/config/schema.h"
 #include "training/forward_pass.h"
 
 namespace lockstep {
@@ -115,19 +114,11 @@ class ReferenceWriter {
 }  // namespace
 
 std::filesystem::path reference_path(const CheckpointStore& store, const Config& config, const InitSource& first) {
-  std::string text =
+  const std::string text =
       fmt::format("{} {} {} {} {} {} {}; {} {} {}", first.fingerprint, first.values_checksum, first.seed,
                   first.deviation, first.embedding_deviation, first.residual_deviation, first.head_deviation,
                   config.data.seq_length, precision_name(config), config.run.bitwise);
-  // Only what differs from the defaults, so that a later version's new keys do not change the name.
-  const ConfigValues values = values_of(config);
-  Config defaults;
-  for (const Key& key : keys_of(defaults)) {
-    const auto value = values.find(key.name);
-    if (key.is(kArchitecture) && value != values.end() && value->second != key.field.write())
-      text += fmt::format("; {} {}", key.name, value->second);
-  }
-  return store.file_of_reference(Checksum::of(text));
+  return store.file_of_reference(Checksum::of(text + describe_architecture(config)));
 }
 
 bool complete_reference(const ReferenceRequest& request, const ResumeState& resume, RankContext& rank,

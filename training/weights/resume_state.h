@@ -11,7 +11,7 @@ struct CheckpointMetadata {
   InitSource init_source;
   std::optional<BranchPoint> branch;
   std::shared_ptr<const Attachments> attachments;
-  std::optional<InitSource> teacher;
+  std::optional<TeacherRecord> teacher;
 };
 
 /// What a job starts from: a checkpoint to resume, a stored model, both (under LoRA), or neither (random weights).

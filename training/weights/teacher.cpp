@@ -1,53 +1,91 @@
 #include "training/weights/teacher.h"
 
 #include "core/error.h"
+#include "core/io/checksum.h"
 #include "core/text.h"
+#include "training/config/describe.h"
 #include "training/config/layout.h"
+#include "training/weights/held_model.h"
 #include "training/weights/identity.h"
 #include "training/weights/loading.h"
 
 namespace lockstep {
 namespace {
 
+namespace fs = std::filesystem;
+
 [[noreturn]] void reject_teacher(const Config& config, const std::string& problem, World& world) {
   together(world, [&] { config.reject("distill.teacher", problem); });
   throw std::logic_error("reject has returned");
 }
 
+std::string key_of(const StoredModel& model, const InitSource& weights) {
+  return Checksum::of(weights.values_checksum + describe_architecture(model.config()));
+}
+
 StoredTeacher open_new_teacher(const Config& config, World& world, Log& log) try {
   StoredModel model = open_model(config.distill.teacher, world, log);
-  const InitSource record{.name = config.distill.teacher, .folder = model.absolute_folder()};
-  return {std::move(model), record};
+  const InitSource weights{.name = config.distill.teacher, .folder = model.absolute_folder()};
+  return {std::move(model), {weights}};
 } catch (const AgreedError& error) {
   reject_teacher(config, std::string("cannot be used: ") + error.what(), world);
 }
 
-/// `distill.teacher` comes last, because a run may have trained further, and a hub id may have a new revision.
-StoredTeacher open_known_teacher(const Config& config, const Checkpoint& resumed, const InitSource& record,
-                                 World& world, Log& log) {
-  const auto held = std::filesystem::path(kTeachersFolder) / CheckpointStore::base_name(record.fingerprint);
-  std::vector<std::string> places = places_of_record(resumed, held, record.folder, world);
-  places.push_back(config.distill.teacher);
-  std::string problem;
-  for (const std::string& place : places) {
-    try {
-      StoredModel model = open_model(place, world, log);
-      if (has_the_weights_of(record, model, world)) return {std::move(model), record};
-      problem = "has other weights than the run has learnt from";
-    } catch (const AgreedError& error) {
-      const std::string_view message = error.what();  // its later lines advise on a new run
-      problem = fmt::format("cannot be used ({})", message.substr(0, message.find('\n')));
-    }
-  }
+StoredTeacher open_known_teacher(const Config& config, const Checkpoint& resumed, const TeacherRecord& record,
+                                 World& world, Log& log) try {
+  return open_recorded_teacher(resumed, record, world, log);
+} catch (const AgreedError& error) {
   reject_teacher(config,
-                 fmt::format("is {}, which {}. The run's teacher was {}.\n"
+                 fmt::format("is {}, but {}. The run's teacher was {}.\n"
                              "Put that back, or name a copy. To change the teacher, name the new one by another path. "
                              "To do without one, give training.objective=cross_entropy",
-                             config.distill.teacher, problem, record.folder),
+                             config.distill.teacher, error.what(), record.weights.folder),
                  world);
 }
 
+/// "teacher", "./teacher" and "teacher/" are one name.
+bool is_the_same_name(const std::string& a, const std::string& b) {
+  return (fs::current_path() / a / "").lexically_normal() == (fs::current_path() / b / "").lexically_normal();
+}
+
 }  // namespace
+
+StoredTeacher open_recorded_teacher(const Checkpoint& checkpoint, const TeacherRecord& record, World& world, Log& log) {
+  const fs::path store = CheckpointStore::teacher_name(record.key);
+  std::vector<std::string> places = places_of_record(
+      checkpoint, store / CheckpointStore::base_name(record.weights.fingerprint), record.weights.folder, world);
+  places.push_back(record.weights.name);  // last, because a run may have trained further, or a hub id have changed
+  std::vector<std::string> faults;
+  for (const fs::path place : places) {
+    try {
+      StoredModel model = open_model(place, world, log);
+      const bool has_other_maths =
+          !record.key.empty() && place.parent_path().filename() != store && key_of(model, record.weights) != record.key;
+      const bool has_its_weights = has_the_weights_of(record.weights, model, world);
+      if (has_its_weights && !has_other_maths) return {std::move(model), record};
+      faults.push_back(fmt::format("{} has {} than the run has learnt from", place.string(),
+                                   has_its_weights ? "another config" : "other weights"));
+    } catch (const AgreedError& error) {
+      const std::string_view message = error.what();  // its later lines advise on a new run
+      faults.emplace_back(message.substr(0, message.find('\n')));
+    }
+  }
+  throw AgreedError(faults.front(), 2);
+}
+
+TeacherRecord StoredTeacher::hold(const CheckpointStore& store, World& world, Log& log) const {
+  TeacherRecord held = record;
+  if (held.key.empty()) {
+    identify(model, held.weights, world);
+    held.key = key_of(model, held.weights);
+  }
+  const CheckpointStore own = store.of_teacher(held.key);
+  together(world, [&] {
+    if (world.rank() == 0) own.prepare();
+  });
+  hold_model(model, own, world, log);
+  return held;
+}
 
 void StoredTeacher::load_into(Objective& objective, World& world) const {
   load_weights(*model.weights, objective.teacher()->parameters(), world);
@@ -78,11 +116,11 @@ void adopt_teacher(Config& config, const ModelSpec& teacher) {
 std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* tokenizer,
                                           const std::optional<Checkpoint>& resumed, World& world, Log& log) {
   if (config.training.objective != ObjectiveKind::distill) return std::nullopt;
-  const std::optional<InitSource> known = resumed && saved_config(*resumed).distill.teacher == config.distill.teacher
-                                              ? resumed->manifest().teacher
-                                              : std::nullopt;
-  StoredTeacher teacher = known && resumed ? open_known_teacher(config, *resumed, *known, world, log)
-                                           : open_new_teacher(config, world, log);
+  const std::optional<TeacherRecord> record = resumed ? resumed->manifest().teacher : std::nullopt;
+  const bool is_known =
+      resumed && record && is_the_same_name(saved_config(*resumed).distill.teacher, config.distill.teacher);
+  StoredTeacher teacher =
+      is_known ? open_known_teacher(config, *resumed, *record, world, log) : open_new_teacher(config, world, log);
   const Tokenizer* theirs = teacher.model.tokenizer.tokenizer.get();
   together(world, [&] {
     adopt_teacher(config, teacher.model.config().model);
@@ -94,7 +132,7 @@ std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* token
     }
     resolve_layout(config, world.size());
   });
-  if (!known && (tokenizer == nullptr || theirs == nullptr))  // the run's own copy may have no tokenizer
+  if (!is_known && (tokenizer == nullptr || theirs == nullptr))  // the run's own copy may have no tokenizer
     log.info("the teacher or the student has no tokenizer, so only the sizes of their vocabularies are compared");
   return teacher;
 }
