@@ -58,7 +58,8 @@ TEST_F(Distillation, TheRunOutlivesItsTeacher) {
   for (const std::string teacher : {"teacher", "folder", "adapters"}) {
     SCOPED_TRACE(teacher);
     const std::string train = distil + "run.bitwise=true distill.teacher=" + teacher + " ";
-    succeed("rm -rf run whole branch && " + train + "run.dir=whole && " + train + "run.exit_interval=2");
+    succeed("rm -rf run whole branch && " + train + "run.dir=whole");
+    succeed(train + "run.exit_interval=2");
     succeed("rm -r " + teacher + " && mkdir $(echo run/checkpoints/teacher-*)/base-0.partial");
     succeed(train + "run.dir=branch run.branch_from=run training.train_iters=3");
     EXPECT_FALSE(contains(succeed("mpirun -n 2 " + train).out, "no tokenizer"));

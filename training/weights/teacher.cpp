@@ -31,21 +31,28 @@ StoredTeacher open_new_teacher(const Config& config, World& world, Log& log) try
   reject_teacher(config, std::string("cannot be used: ") + error.what(), world);
 }
 
-StoredTeacher open_known_teacher(const Config& config, const Checkpoint& resumed, const TeacherRecord& record,
-                                 World& world, Log& log) try {
-  return open_recorded_teacher(resumed, record, world, log);
-} catch (const AgreedError& error) {
-  reject_teacher(config,
-                 fmt::format("is {}, but {}. The run's teacher was {}.\n"
-                             "Put that back, or name a copy. To change the teacher, name the new one by another path. "
-                             "To do without one, give training.objective=cross_entropy",
-                             config.distill.teacher, error.what(), record.weights.folder),
-                 world);
-}
-
 /// "teacher", "./teacher" and "teacher/" are one name.
 bool is_the_same_name(const std::string& a, const std::string& b) {
   return (fs::current_path() / a / "").lexically_normal() == (fs::current_path() / b / "").lexically_normal();
+}
+
+/// The checkpoint's teacher; nothing if it has none, or the config names another.
+std::optional<StoredTeacher> open_known_teacher(const Config& config, const Checkpoint& resumed, World& world,
+                                                Log& log) {
+  const std::optional<TeacherRecord>& record = resumed.manifest().teacher;
+  if (!record || !is_the_same_name(saved_config(resumed).distill.teacher, config.distill.teacher)) return std::nullopt;
+  const std::string& folder = record->weights.folder;
+  try {
+    return open_recorded_teacher(resumed, *record, world, log);
+  } catch (const AgreedError& error) {
+    reject_teacher(
+        config,
+        fmt::format("is {}, but {}. The run's teacher was {}.\n"
+                    "Put that back, or name a copy. To change the teacher, name the new one by another path. "
+                    "To do without one, give training.objective=cross_entropy",
+                    config.distill.teacher, error.what(), folder),
+        world);
+  }
 }
 
 }  // namespace
@@ -116,11 +123,9 @@ void adopt_teacher(Config& config, const ModelSpec& teacher) {
 std::optional<StoredTeacher> open_teacher(Config& config, const Tokenizer* tokenizer,
                                           const std::optional<Checkpoint>& resumed, World& world, Log& log) {
   if (config.training.objective != ObjectiveKind::distill) return std::nullopt;
-  const std::optional<TeacherRecord> record = resumed ? resumed->manifest().teacher : std::nullopt;
-  const bool is_known =
-      resumed && record && is_the_same_name(saved_config(*resumed).distill.teacher, config.distill.teacher);
-  StoredTeacher teacher =
-      is_known ? open_known_teacher(config, *resumed, *record, world, log) : open_new_teacher(config, world, log);
+  std::optional<StoredTeacher> known = resumed ? open_known_teacher(config, *resumed, world, log) : std::nullopt;
+  const bool is_known = known.has_value();
+  StoredTeacher teacher = known ? std::move(*known) : open_new_teacher(config, world, log);
   const Tokenizer* theirs = teacher.model.tokenizer.tokenizer.get();
   together(world, [&] {
     adopt_teacher(config, teacher.model.config().model);
