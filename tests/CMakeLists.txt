@@ -134,9 +134,14 @@ target_compile_definitions(program_tests PRIVATE LOCKSTEP_IS_SANITIZED=$<BOOL:${
 add_dependencies(program_tests lockstep faults)
 # They spend much of their time waiting for a launcher or a signal. With GOMP_SPINCOUNT set, the program need not
 # start itself again; the other tests that run it leave that to it.
+string(JOIN : long_ones EveryKey.* Seeds/FolderLife.* Planning.TwentyLayouts* Planning.TrainNamesALayout*
+  ProgramTest.AKillAtAnyMoment* ProgramTest.AFullDiskOnOneRank* StopTest.AFrozenOrStuckRank* StopTest.ASecondJobIsKeptOut*)
 foreach(half 0 1)
-  lockstep_job_test(program_tests_${half} 2400 1
-    ${CMAKE_COMMAND} -E env GOMP_SPINCOUNT=5000 GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${half} $<TARGET_FILE:program_tests>)
+  set(shard ${CMAKE_COMMAND} -E env GOMP_SPINCOUNT=5000 GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${half}
+    $<TARGET_FILE:program_tests>)
+  lockstep_job_test(program_tests_${half} 2400 1 ${shard} --gtest_filter=-${long_ones})
+  lockstep_job_test(long_program_tests_${half} 2400 1 ${shard} --gtest_filter=${long_ones})
+  set_tests_properties(long_program_tests_${half} PROPERTIES LABELS slow)
 endforeach()
 
 add_executable(api_tests api/api_test.cpp api/custom_test.cpp)
