@@ -132,10 +132,10 @@ set_source_files_properties(tools/program_test.cpp PROPERTIES COMPILE_DEFINITION
   "LOCKSTEP_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";LOCKSTEP_MPIEXEC=\"${MPIEXEC_EXECUTABLE}\"")
 target_compile_definitions(program_tests PRIVATE LOCKSTEP_IS_SANITIZED=$<BOOL:${LOCKSTEP_SANITIZE}>)
 add_dependencies(program_tests lockstep faults)
-# They spend much of their time waiting for a launcher or a signal. With GOMP_SPINCOUNT set, the program need not
-# start itself again; the other tests that run it leave that to it.
 string(JOIN : long_ones EveryKey.* Seeds/FolderLife.* Planning.TwentyLayouts* Planning.TrainNamesALayout*
   ProgramTest.AKillAtAnyMoment* ProgramTest.AFullDiskOnOneRank* StopTest.AFrozenOrStuckRank* StopTest.ASecondJobIsKeptOut*)
+# They spend much of their time waiting for a launcher or a signal. With GOMP_SPINCOUNT set, the program need not
+# start itself again; the other tests that run it leave that to it.
 foreach(half 0 1)
   set(shard ${CMAKE_COMMAND} -E env GOMP_SPINCOUNT=5000 GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${half}
     $<TARGET_FILE:program_tests>)

@@ -79,21 +79,25 @@ Json describe_checkpoint(const fs::path& folder, const Verdict& verdict) {
   return facts;
 }
 
-/// Adapters are of no use without their base, and DPO scores new pairs with it, so that is checked too.
-std::string describe_base(const Checkpoint& checkpoint, World& world, Log& log, bool& is_whole) try {
-  const std::optional<StoredModel> base = open_init_source(checkpoint, "", world, log);
-  return base ? base->folder.string() + ": ok" : "drawn from the seed";
-} catch (const AgreedError& error) {
-  is_whole = false;
-  return error.what();
-}
-
-std::string describe_teacher(const Checkpoint& checkpoint, const TeacherRecord& record, World& world, Log& log,
-                             bool& is_whole) try {
-  return open_recorded_teacher(checkpoint, record, world, log).model.folder.string() + ": ok";
-} catch (const AgreedError& error) {
-  is_whole = false;
-  return error.what();
+/// Verifies the other models that a checkpoint needs. Adapters are of no use without their base, DPO scores new pairs
+/// with it, and distillation needs its teacher.
+void describe_needed_models(const Checkpoint& checkpoint, Json& facts, World& world, Log& log, bool& is_whole) {
+  const auto describe = [&](const char* name, FunctionRef<std::optional<StoredModel>()> open) {
+    try {
+      const std::optional<StoredModel> model = open();
+      facts[name] = model ? model->folder.string() + ": ok" : "drawn from the seed";
+    } catch (const AgreedError& error) {
+      is_whole = false;
+      facts[name] = error.what();
+    }
+  };
+  if (const Config config = saved_config(checkpoint); config.model.lora || config.is_dpo())
+    describe("base", [&] { return open_init_source(checkpoint, "", world, log); });
+  if (const std::optional<TeacherRecord>& teacher = checkpoint.manifest().teacher) {
+    describe("teacher_copy", [&, &record = *teacher] {
+      return std::optional(open_recorded_teacher(checkpoint, record, world, log).model);
+    });
+  }
 }
 
 /// Why each of a run's checkpoints stays, under the retention keys of its newest.
@@ -135,11 +139,7 @@ Json describe_checkpoints(const fs::path& path, World& world, Log& log, bool& is
   }
   if (facts.is_null() && !is_missing(path)) return describe_checkpoints(path, world, log, is_whole);
   if (newest && newest->folder() != path) facts["kept"] = describe_retention(store_at(path), *newest);
-  if (newest && (saved_config(*newest).model.lora || saved_config(*newest).is_dpo()))
-    facts["base"] = describe_base(*newest, world, log, is_whole);
-  if (const std::optional<TeacherRecord> teacher = newest ? newest->manifest().teacher : std::nullopt;
-      newest && teacher)
-    facts["teacher_copy"] = describe_teacher(*newest, *teacher, world, log, is_whole);
+  if (newest) describe_needed_models(*newest, facts, world, log, is_whole);
   return facts;
 }
 

@@ -66,6 +66,7 @@ StoredTeacher open_recorded_teacher(const Checkpoint& checkpoint, const TeacherR
   for (const fs::path place : places) {
     try {
       StoredModel model = open_model(place, world, log);
+      // The run's own copy is known by its folder, so a version that describes a config differently still opens it.
       const bool has_other_maths =
           !record.key.empty() && place.parent_path().filename() != store && key_of(model, record.weights) != record.key;
       const bool has_its_weights = has_the_weights_of(record.weights, model, world);
